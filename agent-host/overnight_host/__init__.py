@@ -1,0 +1,1 @@
+"""The steward: works runs on one host."""

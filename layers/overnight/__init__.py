@@ -1,0 +1,1 @@
+"""Overnight's control plane."""

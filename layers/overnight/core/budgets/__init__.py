@@ -1,0 +1,1 @@
+"""Prices, ceilings and the ledger of model calls."""

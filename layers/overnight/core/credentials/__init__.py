@@ -1,0 +1,1 @@
+"""Provider and git secrets, encrypted at rest."""

@@ -1,0 +1,1 @@
+"""A ticket's passage through its pipeline."""

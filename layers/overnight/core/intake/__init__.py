@@ -1,0 +1,1 @@
+"""Turns task files into tickets."""

@@ -1,0 +1,1 @@
+"""Evidence, the merge gate, and the intent that precedes every push."""

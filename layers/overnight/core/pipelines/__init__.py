@@ -1,0 +1,1 @@
+"""The stages that a ticket goes through."""

@@ -1,0 +1,1 @@
+"""What a ticket may do and spend, given its project."""

@@ -1,0 +1,1 @@
+"""Attempts at a stage, held by a host under a lease."""

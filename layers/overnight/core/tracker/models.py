@@ -1,0 +1,110 @@
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+from uuid import UUID
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from overnight.core.tenancy.models import (
+    AttemptLimit,
+    Commands,
+    PathPatterns,
+    ProjectKey,
+    StepLimit,
+    TokenLimit,
+    WallClockLimit,
+)
+from overnight.kit.fields import Input, Line, Paragraph, Text, UsdLimit
+from overnight_contract.repository import BranchName
+from overnight_contract.tools import Tool
+
+TicketKey = Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z][A-Za-z0-9]{0,15}-[1-9][0-9]{0,8}$")]
+Dependencies = Annotated[list[TicketKey], Field(max_length=100)]
+
+
+class TicketState(StrEnum):
+    BACKLOG = "backlog"
+    READY = "ready"
+    IN_PROGRESS = "in_progress"
+    WAITING = "waiting"
+    PAUSED = "paused"
+    DONE = "done"
+    CANCELLED = "cancelled"
+
+
+class RiskClass(StrEnum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+
+
+class Backoff(StrEnum):
+    EXPONENTIAL = "exponential"
+    LINEAR = "linear"
+    FIXED = "fixed"
+
+
+class TicketLimits(Input):
+    """Null leaves the project's limit. A ticket can lower one, never raise it."""
+
+    max_usd: UsdLimit | None = None
+    max_tokens: TokenLimit | None = None
+    max_wall_clock_s: WallClockLimit | None = None
+    max_steps: StepLimit | None = None
+    max_attempts: AttemptLimit | None = None
+
+
+class TicketSpec(Input):
+    """The work that a ticket asks for, and the rules that it adds to its project's."""
+
+    objective: Text
+    acceptance: Annotated[list[Paragraph], Field(max_length=100)] = []
+    risk_class: RiskClass = RiskClass.LOW
+    base_ref: BranchName | None = None
+    write_paths: PathPatterns = []
+    denied_paths: PathPatterns = []
+    allowed_tools: Annotated[list[Tool], Field(max_length=50)] | None = None
+    checks: Commands = []
+    limits: TicketLimits = TicketLimits()
+    backoff: Backoff = Backoff.EXPONENTIAL
+
+
+class TicketRecord(BaseModel):
+    id: UUID
+    project_id: UUID
+    key: str
+    name: str | None
+    title: str
+    state: TicketState
+    spec: TicketSpec
+    branch: str
+    version: int
+    created_at: datetime
+    updated_at: datetime
+
+
+class TicketRef(Input):
+    ticket: TicketKey
+
+
+class NewTicket(Input):
+    project: ProjectKey
+    spec: TicketSpec
+    title: Line | None = Field(None, description="Null means the objective's first line.")
+    name: Line | None = Field(None, description="What task files call this ticket in `dependsOn`.")
+    idempotency_key: Line | None = Field(None, description="A project has one ticket for each key.")
+    depends_on: Dependencies = []
+    ready: bool = Field(True, description="False leaves the ticket in the backlog.")
+
+
+class TicketChanges(Input):
+    """Only the fields that are given change."""
+
+    version: int
+    title: Line | None = None
+    spec: TicketSpec | None = None
+    depends_on: Dependencies | None = None
+
+
+class TicketUpdate(TicketRef):
+    changes: TicketChanges

@@ -1,0 +1,1 @@
+"""The metering proxy between sessions and model providers."""

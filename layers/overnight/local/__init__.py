@@ -1,0 +1,1 @@
+"""Overnight on one machine."""

@@ -1,0 +1,1 @@
+"""What the control plane and its hosts must agree on."""
