@@ -1,0 +1,8 @@
+MAX_FILE_BYTES = 1024 * 1024
+MAX_TASKS = 500
+MAX_DEPTH = 20
+MAX_PROBLEMS = 50
+
+# An alias counts as all that it stands for.
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 4_000_000

@@ -1,0 +1,158 @@
+"""The fields of a task. Each takes its type and limits from the model field that it fills."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from difflib import get_close_matches
+from enum import StrEnum
+from functools import cached_property, partial
+from typing import Annotated, Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from overnight.core.intake.taskfile.errors import not_one_of
+from overnight.core.tracker.models import Backoff, NewTicket, RiskClass, TicketLimits, TicketSpec
+from overnight.kit.durations import parse_duration
+from overnight.kit.fields import Line, Paragraph
+from overnight_contract.tools import Tool
+
+_NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?"
+_DOLLARS = re.compile(rf"(?:\$|USD)? ?({_NUMBER}) ?(?:\$|USD)?", re.IGNORECASE)
+_GROUPED_DIGITS = re.compile(r"[1-9][0-9]{0,2}(?:[,_ ][0-9]{3})+")
+# Four hundred thousand in much of the world, and four hundred in the rest.
+_DOTTED_THOUSANDS = re.compile(r"[0-9]{1,3}\.[0-9]{3}")
+
+
+@dataclass(frozen=True)
+class Field:
+    """`convert` turns a scalar's text, or that of each entry in a list, into what `annotation` validates."""
+
+    annotation: Any
+    convert: Callable[[str], object] = str
+    fills: tuple[type[BaseModel], str] | None = None
+    required: bool = False
+    many: bool = False
+    prose: bool = False
+    unit: str = ""
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation)
+
+
+def _filling(model: type[BaseModel], name: str, convert: Callable[[str], object] = str, **traits: Any) -> Field:
+    return Field(model.model_fields[name].rebuild_annotation(), convert, (model, name), **traits)
+
+
+def _api_version(text: str) -> str:
+    if not re.fullmatch(r"[^/\s]+/v1", text):
+        raise ValueError("must be <group>/v1, such as fleet/v1")
+    return text
+
+
+def _kind(text: str) -> str:
+    if text == "AgentFleet":
+        raise ValueError("AgentFleet is not supported yet; change a project's settings with `overnight project update`")
+    if text != "AgentTask":
+        raise ValueError(not_one_of(text, ["AgentTask"]))
+    return text
+
+
+def _one_of(choices: type[StrEnum], text: str) -> StrEnum:
+    try:
+        return choices(text.lower())
+    except ValueError:
+        raise ValueError(not_one_of(text, list(choices))) from None
+
+
+def _dollars(text: str) -> Decimal:
+    amount = _DOLLARS.fullmatch(text)
+    if not amount:
+        raise ValueError("must be an amount of US dollars such as 5 or 1250.50, with no sign or commas")
+    return Decimal(f"{Decimal(amount[1]):f}")
+
+
+def _whole_number(text: str) -> int:
+    digits = re.sub("[,_ ]", "", text) if _GROUPED_DIGITS.fullmatch(text) else text
+    if re.fullmatch(f"[-+]?{_NUMBER}", digits) and not _DOTTED_THOUSANDS.fullmatch(digits):
+        number = Decimal(digits)
+        if number == int(number):
+            return int(number)
+    raise ValueError("must be a whole number in plain digits, such as 3 or 400000")
+
+
+FIELDS = {
+    "apiVersion": Field(str, _api_version),
+    "kind": Field(str, _kind),
+    "metadata.name": _filling(NewTicket, "name", required=True),
+    "metadata.idempotencyKey": _filling(NewTicket, "idempotency_key"),
+    "spec.title": _filling(NewTicket, "title", prose=True),
+    "spec.objective": _filling(TicketSpec, "objective", required=True, prose=True),
+    "spec.acceptance": _filling(TicketSpec, "acceptance", many=True, prose=True),
+    "spec.repo": Field(Paragraph),
+    "spec.fleet": Field(Line),
+    "spec.baseRef": _filling(TicketSpec, "base_ref"),
+    "spec.riskClass": _filling(TicketSpec, "risk_class", partial(_one_of, RiskClass)),
+    "spec.dependsOn": Field(Annotated[list[Line], *NewTicket.model_fields["depends_on"].metadata], many=True),
+    "spec.writePaths": _filling(TicketSpec, "write_paths", many=True),
+    "spec.deniedPaths": _filling(TicketSpec, "denied_paths", many=True),
+    "spec.allowedTools": _filling(TicketSpec, "allowed_tools", partial(_one_of, Tool), many=True),
+    "spec.budget.maxUsd": _filling(TicketLimits, "max_usd", _dollars),
+    "spec.budget.maxTokens": _filling(TicketLimits, "max_tokens", _whole_number),
+    "spec.budget.maxWallClock": _filling(
+        TicketLimits, "max_wall_clock_s", partial(parse_duration, require_unit=True), unit="s"
+    ),
+    "spec.budget.maxSteps": _filling(TicketLimits, "max_steps", _whole_number),
+    "spec.retries.maxAttempts": _filling(TicketLimits, "max_attempts", _whole_number),
+    "spec.retries.backoff": _filling(TicketSpec, "backoff", partial(_one_of, Backoff)),
+    "spec.verification.commands": _filling(TicketSpec, "checks", many=True, prose=True),
+}
+
+
+def join(section: str, name: str) -> str:
+    return f"{section}.{name}" if section else name
+
+
+def _sections() -> dict[str, list[str]]:
+    sections: dict[str, list[str]] = {}
+    for path in FIELDS:
+        section = ""
+        for name in path.split("."):
+            if name not in sections.setdefault(section, []):
+                sections[section].append(name)
+            section = join(section, name)
+    return sections
+
+
+# The names that each mapping may have; the document itself is "".
+SECTIONS = _sections()
+_PATH_OF = {name: join(section, name) for section, names in SECTIONS.items() for name in names}
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[-_\s]", "", name).casefold()
+
+
+# What the REST API calls a field is a likely guess at its name here.
+_SPELLINGS = {
+    **{_folded(field.fills[1]): path for path, field in FIELDS.items() if field.fills},
+    **{_folded(name): path for name, path in _PATH_OF.items()},
+    "project": "spec.fleet",
+    "description": "spec.objective",
+    "timeout": "spec.budget.maxWallClock",
+}
+
+
+def nearest_field(section: str, name: str) -> str | None:
+    """The path of the field that an unknown name in `section` most likely stands for."""
+    folded = _folded(name.rpartition(".")[2])
+    if folded in _SPELLINGS:
+        return _SPELLINGS[folded]
+    siblings = [_folded(sibling) for sibling in SECTIONS[section]]
+    near = (
+        get_close_matches(folded, siblings, n=1, cutoff=0.8)
+        or get_close_matches(folded, _SPELLINGS, n=1, cutoff=0.8)
+        or get_close_matches(folded, siblings, n=1, cutoff=0.5)
+    )
+    return _SPELLINGS[near[0]] if near else None
