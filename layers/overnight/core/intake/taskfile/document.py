@@ -54,11 +54,9 @@ class Document:
 
     def _unknown(self, section: str, key: Scalar) -> None:
         name = shown(key.text)
-        meant = nearest_field(section, shown(key.text.strip()))
+        meant = nearest_field(section, name)
         parent, _, right_name = (meant or "").rpartition(".")
-        if key.text[:1].isspace() and not key.text[:1].isascii():
-            message = "is indented with non-breaking or wide spaces; use ordinary ones"
-        elif meant is None:
+        if meant is None:
             message = f"is not a known field. Here you can use {_fields_of(section)}."
         elif "." in key.text:
             message = f"is not a known field. Write {meant} as nested mappings, with one name at each level."

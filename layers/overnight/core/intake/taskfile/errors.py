@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from overnight.core.intake.taskfile.limits import MAX_PROBLEMS
+from overnight.core.intake.taskfile.limits import MAX_DEPTH, MAX_PROBLEMS
 from overnight.kit.errors import Invalid, Problem, did_you_mean
 
 
@@ -18,6 +18,11 @@ class Unreadable(Exception):
 
 class OverLimit(Unreadable):
     pass
+
+
+class TooDeep(OverLimit):
+    def __init__(self, line: int) -> None:
+        super().__init__(line, f"is nested more than {MAX_DEPTH} levels deep")
 
 
 class Problems:

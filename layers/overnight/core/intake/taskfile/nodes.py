@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from overnight.core.intake.taskfile.errors import OverLimit
+from overnight.core.intake.taskfile.errors import OverLimit, TooDeep
 from overnight.core.intake.taskfile.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 
 
@@ -46,7 +46,7 @@ class Meter:
         self.values += values
         self.characters += characters
         if depth > MAX_DEPTH:
-            raise OverLimit(line, f"is nested more than {MAX_DEPTH} levels deep")
+            raise TooDeep(line)
         if self.values > MAX_VALUES:
             raise OverLimit(line, f"has more than {MAX_VALUES:,} values, with any aliases expanded; split the file")
         if self.characters > MAX_CHARACTERS:

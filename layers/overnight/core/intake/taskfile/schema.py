@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
 from enum import StrEnum
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Annotated, Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -54,7 +54,7 @@ def _api_version(text: str) -> str:
 def _kind(text: str) -> str:
     if text == "AgentFleet":
         raise ValueError("AgentFleet is not supported yet; change a project's settings with `overnight project update`")
-    if text != "AgentTask":
+    if text.lower() != "agenttask":
         raise ValueError(not_one_of(text, ["AgentTask"]))
     return text
 
@@ -64,6 +64,12 @@ def _one_of(choices: type[StrEnum], text: str) -> StrEnum:
         return choices(text.lower())
     except ValueError:
         raise ValueError(not_one_of(text, list(choices))) from None
+
+
+def _command(text: str) -> str:
+    if "\xa0" in text:
+        raise ValueError("has a non-breaking space, which a shell does not split words at; type the spaces again")
+    return text
 
 
 def _dollars(text: str) -> Decimal:
@@ -106,7 +112,7 @@ FIELDS = {
     "spec.budget.maxSteps": _filling(TicketLimits, "max_steps", _whole_number),
     "spec.retries.maxAttempts": _filling(TicketLimits, "max_attempts", _whole_number),
     "spec.retries.backoff": _filling(TicketSpec, "backoff", partial(_one_of, Backoff)),
-    "spec.verification.commands": _filling(TicketSpec, "checks", many=True, prose=True),
+    "spec.verification.commands": _filling(TicketSpec, "checks", _command, many=True, prose=True),
 }
 
 
@@ -144,6 +150,7 @@ _SPELLINGS = {
 }
 
 
+@lru_cache  # aliases can repeat one unknown name thousands of times
 def nearest_field(section: str, name: str) -> str | None:
     """The path of the field that an unknown name in `section` most likely stands for."""
     folded = _folded(name.rpartition(".")[2])
@@ -153,6 +160,6 @@ def nearest_field(section: str, name: str) -> str | None:
     near = (
         get_close_matches(folded, siblings, n=1, cutoff=0.8)
         or get_close_matches(folded, _SPELLINGS, n=1, cutoff=0.8)
-        or get_close_matches(folded, siblings, n=1, cutoff=0.5)
+        or get_close_matches(folded, siblings, n=1, cutoff=0.6)
     )
     return _SPELLINGS[near[0]] if near else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from overnight.core.intake.taskfile.errors import Unreadable, shown
+from overnight.core.intake.taskfile.errors import TooDeep, Unreadable, shown
 from overnight.core.intake.taskfile.nodes import Items, Meter, Node, Pairs, Scalar
 
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -16,12 +16,16 @@ _HIDE_SEPARATORS = str.maketrans("\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2")
 _SHOW_SEPARATORS = {stand_in: separator for separator, stand_in in _HIDE_SEPARATORS.items()}
 # PyYAML refuses a tab even before a comment or on a blank line.
 _IDLE_TABS = re.compile(r"^\t[ \t]*(?=#|$)", re.MULTILINE)
+# Text pasted from a web page has these where YAML needs a space: in indentation, and after a dash or a field's name.
+_FALSE_SPACE = re.compile(r" *(?:- +)?(?:-|\w+:)?[\xa0\u2000-\u200a\u202f\u3000]")
+_USE_PLAIN_SPACES = "has a non-breaking or wide space where YAML needs an ordinary one; type the spaces again"
 _HASH_NUMBER = re.compile(r" #[0-9]")
 _QUOTE_THE_GLOB = 'YAML reads a leading * as an alias; put a pattern in quotes, as in "**/*.py"'
 _FIXES = {
     "scanning an alias": _QUOTE_THE_GLOB,
     "mapping values are not allowed": "put text that has a colon in quotes, or else check the indentation",
     "cannot start any token": "put text that starts with a symbol such as ` or @ in quotes",
+    "invalid Unicode": "write the character itself, or one escape such as \\U0001F600 in place of a surrogate pair",
     "escape": "put text that has a backslash in single quotes",
     "hex": "put text that has a backslash in single quotes",
     "quoted scalar": "close the quotes that open on this line",
@@ -48,6 +52,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> Unreadable:
     left_open = re.search("end of stream|document indicator|simple key|flow (sequence|mapping)", said)
     mark = error.context_mark if left_open and error.context_mark else error.problem_mark
     index = min(mark.line, len(lines) - 1) if mark else 0
+    if "nesting depth" in said:  # libyaml looks ahead, and can reach its own limit before ours
+        return TooDeep(index + 1)
+    if _FALSE_SPACE.match(lines[index]):
+        return Unreadable(index + 1, _USE_PLAIN_SPACES)
+    if lines[index].startswith("```"):
+        return Unreadable(index + 1, "is a Markdown code fence; remove the lines that start with ```")
     if re.match(r" *\t", lines[index]) and "flow" not in said:
         return Unreadable(index + 1, "is indented with a tab, which YAML does not allow; use spaces")
     otherwise = "check the indentation, and that any quotes are around the whole value"
@@ -110,6 +120,8 @@ class _Loader:
         text = event.value.translate(_SHOW_SEPARATORS)
         if event.style or not event.end_mark:
             return Scalar(line, text)
+        if _FALSE_SPACE.match(text):
+            raise Unreadable(line, _USE_PLAIN_SPACES)
         null = text in _NULLS and event.tag != "tag:yaml.org,2002:str"
         last_line = self._lines[min(event.end_mark.line, len(self._lines) - 1)]
         return Scalar(line, text, null, bool(_HASH_NUMBER.match(last_line, event.end_mark.column)))
