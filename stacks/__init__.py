@@ -1,0 +1,1 @@
+"""Overnight on AWS, as CDK stacks and constructs that follow `overnight.topology`."""
