@@ -11,7 +11,9 @@ _PATTERN = re.compile(r"(?P<host>(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*)(:(?P<port>\
 
 def _usable(pattern: str) -> str:
     if not _PATTERN.fullmatch(pattern):
-        raise ValueError("must be a host with no scheme or path, such as example.com, *.example.com or example.com:8443")
+        raise ValueError(
+            "must be a host with no scheme or path, such as example.com, *.example.com or example.com:8443"
+        )
     return pattern
 
 

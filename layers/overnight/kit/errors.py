@@ -1,9 +1,12 @@
 """The error tree. Each edge (REST, MCP, the gateway) translates it once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 from pydantic import BaseModel
+
+from overnight_contract.text import plain
 
 
 class Problem(BaseModel):
@@ -83,3 +86,14 @@ def did_you_mean(word: str, choices: Sequence[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
     return f" Did you mean {by_folded[nearest[0]]}?" if nearest else ""
+
+
+def problems_of(errors: Sequence[Mapping[str, Any]], *, skip: int = 0) -> list[Problem]:
+    """Pydantic's errors, without the values that caused them: those may be secrets."""
+    return [
+        Problem(
+            field=".".join(plain(str(part))[:100] for part in error["loc"][skip:]) or None,
+            message=plain(error["msg"].removeprefix("Value error, ")),
+        )
+        for error in errors[:20]
+    ]

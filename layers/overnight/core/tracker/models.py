@@ -82,6 +82,11 @@ class TicketRecord(BaseModel):
     created_at: datetime
     updated_at: datetime
 
+    @property
+    def is_editable(self) -> bool:
+        """Evidence is about what a ticket asked for, so that can't change under a flow."""
+        return self.state in (TicketState.BACKLOG, TicketState.READY, TicketState.CANCELLED)
+
 
 class TicketRef(Input):
     ticket: TicketKey

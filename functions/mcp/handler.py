@@ -1,0 +1,12 @@
+from overnight.core.mcp import create_app
+from overnight.core.plane import ControlPlane
+from overnight.kit.http_events import serve
+from overnight.kit.lambdas import Handler, on_lambda
+from overnight.kit.services import Services
+
+
+def build(services: Services) -> Handler:
+    return serve(create_app(ControlPlane(services)))
+
+
+handler = on_lambda(build)

@@ -1,0 +1,34 @@
+"""What every route needs from its request."""
+
+from typing import Annotated
+
+from fastapi import Depends, Header, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from overnight.core.access.invoker import Invoker
+from overnight.kit.errors import Unauthenticated
+from overnight.kit.services import Services
+
+_bearer = HTTPBearer(auto_error=False)
+
+
+async def _invoker(
+    request: Request,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
+    organization: Annotated[str, Header(alias="Overnight-Organization", pattern=r"^[a-z0-9-]{1,40}$")] = "default",
+    idempotency_key: Annotated[str | None, Header(pattern=r"^[ -~]{1,200}$")] = None,
+) -> Invoker:
+    if bearer is None:
+        raise Unauthenticated("Send a token as `Authorization: Bearer TOKEN`.")
+    key = None if request.method == "GET" else idempotency_key
+    invoker: Invoker = request.app.state.plane.for_token(bearer.credentials, organization, key)
+    return invoker
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.plane.services
+    return services
+
+
+Invoke = Annotated[Invoker, Depends(_invoker)]
+Outside = Annotated[Services, Depends(_services)]

@@ -1,0 +1,45 @@
+"""Core's REST API."""
+
+from fastapi import APIRouter, FastAPI
+
+from overnight.core.api.errors import ErrorBody, install_error_handling
+from overnight.core.budgets import routes as budgets
+from overnight.core.credentials import routes as credentials
+from overnight.core.flows import routes as flows
+from overnight.core.inbox import routes as inbox
+from overnight.core.intake import routes as intake
+from overnight.core.merging import routes as merging
+from overnight.core.plane import ControlPlane
+from overnight.core.runs import routes as runs
+from overnight.core.tenancy import routes as tenancy
+
+PREFIX = "/api/v1"
+
+_ROUTERS: tuple[APIRouter, ...] = (
+    tenancy.router,
+    credentials.router,
+    flows.router,
+    intake.router,
+    runs.router,
+    inbox.router,
+    budgets.router,
+    runs.host_router,
+    merging.host_router,
+)
+
+
+def create_app(plane: ControlPlane) -> FastAPI:
+    app = FastAPI(
+        title="Overnight",
+        version="1",
+        openapi_url=f"{PREFIX}/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.plane = plane
+    for router in _ROUTERS:
+        app.include_router(router, prefix=PREFIX, responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}})
+    install_error_handling(app)
+    return app

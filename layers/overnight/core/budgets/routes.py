@@ -1,0 +1,14 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from overnight.core.access.http import Invoke
+from overnight.core.budgets import usage
+from overnight.core.budgets.models import UsageTotal
+
+router = APIRouter(tags=["budgets"])
+
+
+@router.get("/usage")
+def get_usage(query: Annotated[usage.UsageQuery, Query()], invoke: Invoke) -> UsageTotal:
+    return invoke(usage.get_usage, query)

@@ -1,0 +1,27 @@
+from typing import Annotated
+from uuid import UUID
+
+from fastapi import APIRouter, Query
+
+from overnight.core.access.http import Invoke, Outside
+from overnight.core.credentials import use_cases
+from overnight.core.credentials.models import Credential, CredentialRef, NewCredential
+from overnight.kit.paging import Page, PageQuery
+
+router = APIRouter(prefix="/credentials", tags=["credentials"])
+
+
+@router.post("", status_code=201)
+def add_credential(data: NewCredential, invoke: Invoke, outside: Outside) -> Credential:
+    """Store a secret, replacing the one for the same purpose. It can't be read back."""
+    return use_cases.add_credential(invoke, outside.vault, data)
+
+
+@router.get("")
+def list_credentials(query: Annotated[PageQuery, Query()], invoke: Invoke) -> Page[Credential]:
+    return invoke(use_cases.list_credentials, query)
+
+
+@router.delete("/{credential_id}")
+def remove_credential(credential_id: UUID, invoke: Invoke) -> Credential:
+    return invoke(use_cases.remove_credential, CredentialRef(id=credential_id))

@@ -1,0 +1,101 @@
+"""Pausing, resuming, retrying and cancelling. Each changes the record, then wakes the flow to read it."""
+
+from overnight.core.access.actors import Actor
+from overnight.core.access.invoker import use_case
+from overnight.core.access.permissions import Permission
+from overnight.core.flows import replies, store
+from overnight.core.flows.models import Flow, FlowState
+from overnight.core.flows.views import Ticket, view
+from overnight.core.merging import store as merging
+from overnight.core.questions import store as questions
+from overnight.core.questions.models import RequestKind, RequestStatus
+from overnight.core.runs import store as runs
+from overnight.core.runs.models import RunRecord, RunStatus
+from overnight.core.runs.verdict import Verdict
+from overnight.core.tracker import store as tracker
+from overnight.core.tracker.models import TicketRecord, TicketRef, TicketState
+from overnight.kit.database import Tx
+from overnight.kit.errors import Conflict
+from overnight_contract.protocol import AgentJob, Failure
+
+
+class Retry(TicketRef, replies.NewBudget):
+    pass
+
+
+@use_case(Permission.STEER)
+def pause_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
+    ticket = _lock(tx, ref, "paused", unless=(TicketState.DONE, TicketState.CANCELLED))
+    if flow := store.live_flow(tx, ticket):
+        run = _stoppable_run(tx, ticket, flow)
+        if run and run.status == RunStatus.RUNNING and isinstance(run.work.job, AgentJob):
+            runs.park(tx, run.id, tx.now)
+        elif run:
+            runs.end(tx, actor, run, Verdict(Failure.STOPPED, "The ticket was paused."))
+        store.wake(tx, flow)
+    tracker.set_state(tx, actor, ticket, TicketState.PAUSED)
+    return view(tx, ticket.id)
+
+
+@use_case(Permission.STEER)
+def resume_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
+    ticket = _lock(tx, ref, "resumed", unless=(TicketState.DONE, TicketState.CANCELLED))
+    if ticket.state in (TicketState.PAUSED, TicketState.BACKLOG):
+        state = TicketState.READY
+        if flow := store.live_flow(tx, ticket):
+            state = TicketState.WAITING if questions.open_request(tx, ticket.id) else TicketState.IN_PROGRESS
+            store.wake(tx, flow)
+        tracker.set_state(tx, actor, ticket, state)
+    return view(tx, ticket.id)
+
+
+@use_case(Permission.STEER)
+def retry_ticket(tx: Tx, actor: Actor, data: Retry) -> Ticket:
+    ticket = replies.set_budget(tx, actor, _lock(tx, data, "retried", unless=(TicketState.DONE,)), data)
+    flow = store.live_flow(tx, ticket)
+    if ticket.state == TicketState.CANCELLED:
+        tracker.set_state(tx, actor, ticket, TicketState.READY)
+    elif waiting := replies.waiting_on(tx, ticket):
+        situation, request = waiting
+        if request.kind in (RequestKind.QUESTION, RequestKind.APPROVAL):
+            raise replies.wrong_reply(ticket, request)
+        replies.carry_on(situation, actor, request, None)
+    elif flow and flow.place.not_before:
+        store.move(tx, flow, flow.place.but(not_before=None))
+        store.wake(tx, flow)
+    else:
+        raise Conflict(f"{ticket.key} is {ticket.state}, and has nothing to retry.", code="wrong_state")
+    return view(tx, ticket.id)
+
+
+@use_case(Permission.STEER)
+def cancel_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
+    ticket = _lock(tx, ref, "cancelled", unless=(TicketState.DONE,))
+    if flow := store.live_flow(tx, ticket):
+        if run := _stoppable_run(tx, ticket, flow):
+            runs.end(tx, actor, run, Verdict(Failure.STOPPED, "The ticket was cancelled."))
+        if request := questions.open_request(tx, ticket.id):
+            questions.close(tx, actor, request, RequestStatus.WITHDRAWN)
+        store.end(tx, flow, FlowState.CANCELLED)
+        store.wake(tx, flow)
+    tracker.set_state(tx, actor, ticket, TicketState.CANCELLED)
+    return view(tx, ticket.id)
+
+
+def _lock(tx: Tx, ref: TicketRef, verb: str, *, unless: tuple[TicketState, ...]) -> TicketRecord:
+    ticket = tracker.by_key(tx, ref.ticket, lock=True)
+    if ticket.state in unless:
+        raise Conflict(f"{ticket.key} is {ticket.state}, so it can't be {verb}.", code="wrong_state")
+    return ticket
+
+
+def _stoppable_run(tx: Tx, ticket: TicketRecord, flow: Flow) -> RunRecord | None:
+    """The flow's live run. Its lock keeps an intent to land from being recorded after this has looked for one."""
+    store.lock(tx, flow.id)
+    run = runs.by_id(tx, flow.place.run_id, lock=True) if flow.place.run_id else None
+    if merging.open_landings(tx, flow.id):
+        raise Conflict(
+            f"{ticket.key} is being merged, and may already be on {flow.place.base_branch}: it is too late to stop it.",
+            code="already_landing",
+        )
+    return run if run and run.status.is_live else None

@@ -1,0 +1,51 @@
+"""The merge gate: a pure decision from evidence. Evidence that is missing is a no."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pydantic import BaseModel
+
+
+class EvidenceKind(StrEnum):
+    CHECKS = "checks"
+    REVIEW = "review"
+    APPROVAL = "approval"
+
+
+class Evidence(BaseModel):
+    kind: EvidenceKind
+    passed: bool
+    commit: str
+    tree: str | None = None
+    checks: list[str] | None = None
+    given_by: str
+
+
+@dataclass(frozen=True)
+class Gate:
+    evidence: Sequence[Evidence]  # oldest first; the latest on a subject counts
+    base_merges: Mapping[str, str]  # each clean merge of the base that we made, and the commit it was made on
+    checks: Sequence[str]
+    needs_approval: bool
+
+    def checked_trees(self) -> list[str]:
+        """The trees that passed the very commands that are required now."""
+        latest = {item.tree: item.passed for item in self.evidence if item.tree and item.checks == list(self.checks)}
+        return [tree for tree, passed in latest.items() if passed]
+
+    def lineage(self, commit: str) -> list[str]:
+        """A review or an approval survives our clean merge of the base. Checks never do."""
+        commits = [commit]
+        while (parent := self.base_merges.get(commits[-1])) and parent not in commits:
+            commits.append(parent)
+        return commits
+
+    def missing_verdicts(self, commit: str) -> list[EvidenceKind]:
+        lineage = self.lineage(commit)
+        latest = {item.kind: item.passed for item in self.evidence if item.commit in lineage}
+        required = [EvidenceKind.REVIEW, EvidenceKind.APPROVAL] if self.needs_approval else [EvidenceKind.REVIEW]
+        return [kind for kind in required if not latest.get(kind)]
+
+    def missing(self, commit: str, tree: str) -> list[EvidenceKind]:
+        return ([] if tree in self.checked_trees() else [EvidenceKind.CHECKS]) + self.missing_verdicts(commit)

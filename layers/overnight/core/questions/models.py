@@ -1,0 +1,73 @@
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from overnight_contract.protocol import Failure
+
+
+class RequestKind(StrEnum):
+    QUESTION = "question"
+    APPROVAL = "approval"
+    ATTEMPTS = "attempts"
+    BUDGET = "budget"
+    CONFIGURATION = "configuration"
+    INFRASTRUCTURE = "infrastructure"
+
+
+class RequestStatus(StrEnum):
+    OPEN = "open"
+    ANSWERED = "answered"
+    WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True)
+class Ask:
+    kind: RequestKind
+    text: str
+    cause: Failure | None = None
+    commit: str | None = None
+
+
+class RequestRecord(BaseModel):
+    id: UUID
+    number: int
+    ticket_id: UUID
+    kind: RequestKind
+    cause: Failure | None
+    text: str
+    commit: str | None
+    status: RequestStatus
+    answer: str | None
+    answered_by: str | None
+    created_at: datetime
+
+
+class Request(BaseModel):
+    id: str
+    ticket: str
+    kind: RequestKind
+    text: str
+    commit: str | None
+    next_step: str
+    status: RequestStatus
+    answer: str | None
+    created_at: datetime
+
+    @classmethod
+    def of(cls, record: RequestRecord, ticket: str) -> "Request":
+        number = str(record.number)
+        next_step = _NEXT_STEPS[record.kind].format(id=number, ticket=ticket)
+        return cls.model_validate(record.model_dump() | {"id": number, "ticket": ticket, "next_step": next_step})
+
+
+_NEXT_STEPS = {
+    RequestKind.QUESTION: 'overnight answer {id} "YOUR ANSWER"',
+    RequestKind.APPROVAL: 'overnight ticket approve {ticket}, or overnight ticket reject {ticket} "WHAT TO CHANGE"',
+    RequestKind.ATTEMPTS: 'overnight answer {id} "ADVICE FOR MORE ATTEMPTS", or overnight ticket cancel {ticket}',
+    RequestKind.BUDGET: "overnight ticket retry {ticket} --budget-usd N (or --budget-tokens N)",
+    RequestKind.CONFIGURATION: "put it right, then overnight ticket retry {ticket}",
+    RequestKind.INFRASTRUCTURE: "overnight ticket retry {ticket}",
+}

@@ -1,0 +1,54 @@
+from uuid import UUID
+
+from overnight.core.access.actors import Actor
+from overnight.core.questions.models import Ask, RequestRecord, RequestStatus
+from overnight.kit import events
+from overnight.kit.database import Tx
+from overnight.kit.errors import NotFound
+
+
+def by_number(tx: Tx, number: int) -> RequestRecord:
+    if request := tx.first(RequestRecord, "select * from request where number = %(number)s", number=number):
+        return request
+    raise NotFound(f"There is no request {number}. `overnight inbox` lists those that are open.")
+
+
+def open_request(tx: Tx, ticket_id: UUID) -> RequestRecord | None:
+    return tx.first(RequestRecord, "select * from request where ticket_id = %(id)s and status = 'open'", id=ticket_id)
+
+
+def answered(tx: Tx, ticket_id: UUID) -> list[RequestRecord]:
+    return tx.all(
+        RequestRecord,
+        "select * from request where ticket_id = %(id)s and answer is not null order by seq",
+        id=ticket_id,
+    )
+
+
+def ask(tx: Tx, actor: Actor, ticket_id: UUID, what: Ask) -> None:
+    """A ticket has one open request at most; while it has, this adds none."""
+    tx.lock("request numbers")
+    number = tx.value(
+        """
+        insert into request (number, ticket_id, kind, cause, text, commit, created_at)
+        select coalesce(max(number), 0) + 1, %(ticket_id)s, %(kind)s, %(cause)s, %(text)s, %(commit)s, %(now)s
+        from request on conflict (ticket_id) where status = 'open' do nothing returning number
+        """,
+        ticket_id=ticket_id,
+        **vars(what),
+    )
+    if number:
+        events.record(tx, actor, "request.opened", ticket_id, request=number, kind=what.kind)
+
+
+def close(tx: Tx, actor: Actor, request: RequestRecord, status: RequestStatus, answer: str | None = None) -> None:
+    """The caller holds the ticket's lock."""
+    tx.execute(
+        "update request set status = %(status)s, answer = %(answer)s, answered_by = %(actor)s, closed_at = %(now)s"
+        " where id = %(id)s",
+        id=request.id,
+        status=status,
+        answer=answer,
+        actor=str(actor),
+    )
+    events.record(tx, actor, f"request.{status}", request.ticket_id, request=request.number, answer=answer)

@@ -1,0 +1,113 @@
+"""What a steward asks of the control plane."""
+
+from datetime import timedelta
+
+from overnight.core.access.actors import Host
+from overnight.core.access.invoker import use_case
+from overnight.core.access.permissions import Permission
+from overnight.core.credentials.models import StoredCredential
+from overnight.core.credentials.store import git_credential
+from overnight.core.hosts.use_cases import record_start
+from overnight.core.runs import leases, store
+from overnight.core.runs.models import RunAlive, RunMoved, RunRecord, RunStatus
+from overnight.core.runs.verdict import Verdict, judge
+from overnight.kit import outbox
+from overnight.kit.database import Tx
+from overnight.kit.errors import Conflict
+from overnight_contract.protocol import (
+    AgentJob,
+    Assignment,
+    Claim,
+    Command,
+    Failure,
+    Finish,
+    Heartbeat,
+    HeartbeatReply,
+    Hello,
+    Lease,
+)
+
+# Renewing on every heartbeat would be a write, and a call to Step Functions, every few seconds for each run.
+_RENEW_AFTER = timedelta(seconds=15)
+
+
+@use_case(Permission.HOST_RUNS)
+def start_host(tx: Tx, host: Host, hello: Hello) -> str:
+    """Returns the host's pool. A steward that starts holds nothing, so what it held before is lost at once."""
+    record_start(tx, host, hello)
+    for run in tx.all(
+        RunRecord, "select * from run where status = 'running' and host_id = %(id)s for no key update", id=host.id
+    ):
+        tx.enter(run.organization_id)
+        store.end(tx, host, run, Verdict(Failure.HOST_LOST, "The host restarted during the run."))
+    tx.enter(None)
+    return host.pool
+
+
+@use_case(Permission.HOST_RUNS)
+def claim_run(tx: Tx, host: Host, claim: Claim) -> Assignment:
+    run = store.by_id(tx, claim.run_id, lock=True)
+    tx.enter(run.organization_id)
+    if run.status == RunStatus.QUEUED and run.pool == host.pool:
+        run = tx.one(
+            RunRecord,
+            """
+            update run set status = 'running', host_id = %(host_id)s, posture = %(posture)s, claim_id = %(claim_id)s,
+                           fence = nextval('fence'), lease_expires_at = %(until)s, started_at = %(now)s
+            where id = %(run_id)s returning *
+            """,
+            host_id=host.id,
+            posture=host.posture,
+            until=tx.now + leases.LEASE,
+            **claim.model_dump(),
+        )
+        store.record(tx, host, run, "run.started")
+        if run.flow_id:
+            outbox.add(tx, RunMoved(flow_id=run.flow_id))
+    if run.fence is None or (run.status, run.host_id, run.claim_id) != (RunStatus.RUNNING, host.id, claim.claim_id):
+        raise Conflict(f"Run {run.id} is not waiting for this host.", code="not_claimable")
+    ticket = tx.value("select key from ticket where id = %(id)s", id=run.ticket_id)
+    return Assignment(lease=Lease(run_id=run.id, fence=run.fence), ticket=ticket, stage=run.stage, work=run.work)
+
+
+@use_case(Permission.HOST_RUNS)
+def heartbeat(tx: Tx, host: Host, data: Heartbeat) -> HeartbeatReply:
+    fences = {lease.run_id: lease.fence for lease in data.leases}
+    commands = dict.fromkeys(fences, Command.CANCEL)
+    for run in tx.all(
+        RunRecord,
+        "select * from run where id = any(%(ids)s) and host_id = %(host_id)s and status = 'running'"
+        " order by id for no key update",
+        ids=list(fences),
+        host_id=host.id,
+    ):
+        if run.fence != fences[run.id] or run.lease_expires_at is None:
+            continue
+        del commands[run.id]
+        if run.park_at and run.park_at <= tx.now:
+            commands[run.id] = Command.PARK
+        if run.in_grace or run.lease_expires_at <= tx.now + leases.LEASE - _RENEW_AFTER:
+            tx.enter(run.organization_id)
+            leases.renew(tx, run)
+            if run.flow_id:
+                outbox.add(tx, RunAlive(flow_id=run.flow_id))
+    return HeartbeatReply(commands=commands)
+
+
+@use_case(Permission.HOST_RUNS)
+def find_git_credential(tx: Tx, host: Host, lease: Lease) -> StoredCredential | None:
+    return git_credential(tx, leases.held(tx, host, lease).work.source.url)
+
+
+@use_case(Permission.HOST_RUNS)
+def finish_run(tx: Tx, host: Host, data: Finish) -> RunStatus:
+    run = leases.once_held(tx, host, data.lease)
+    if run.status != RunStatus.RUNNING:
+        return run.status
+    if data.result.adopted_from and isinstance(run.work.job, AgentJob) and run.work.job.unreported == data.result:
+        run.report = store.by_id(tx, data.result.adopted_from).report
+        if run.report:
+            store.save_report(tx, run.id, run.report)
+    verdict = judge(run.work, data.result, run.report)
+    store.end(tx, host, run, verdict, data.result)
+    return verdict.status

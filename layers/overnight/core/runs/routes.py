@@ -1,0 +1,93 @@
+from datetime import timedelta
+from typing import Annotated
+from uuid import UUID
+
+from fastapi import APIRouter, Query
+
+from overnight.core.access.http import Invoke, Outside
+from overnight.core.identity import run_tokens
+from overnight.core.runs import hosting, leases, transcripts, use_cases
+from overnight.core.runs.models import RunDetail, RunRef, RunStatus
+from overnight.core.tenancy.models import ProjectKey
+from overnight.kit.paging import PageQuery
+from overnight_contract.protocol import (
+    AgentJob,
+    Assignment,
+    Claim,
+    Finish,
+    GitAccess,
+    GitCredential,
+    Heartbeat,
+    HeartbeatReply,
+    Hello,
+    Lease,
+    TranscriptBatch,
+    Welcome,
+)
+
+router = APIRouter(tags=["runs"])
+host_router = APIRouter(prefix="/host", tags=["host protocol"])
+
+# A token dies with its run. Its own expiry is a backstop, which leaves time for the checkout.
+_TOKEN_SLACK = timedelta(hours=1)
+# GitHub needs this name beside an app's token, and the other forges take any.
+_TOKEN_USERNAME = "x-access-token"
+
+
+@router.post("/projects/{key}/verify", status_code=202)
+def verify_project(key: ProjectKey, invoke: Invoke, options: use_cases.VerifyOptions | None = None) -> RunDetail:
+    """Start a run that clones the base branch, and runs setup and checks on it, with no model."""
+    return invoke(use_cases.verify_project, use_cases.Verification(project=key, **dict(options or {})))
+
+
+@router.get("/runs/{run_id}")
+def get_run(run_id: UUID, invoke: Invoke) -> RunDetail:
+    return invoke(use_cases.get_run, RunRef(run_id=run_id))
+
+
+@router.get("/runs/{run_id}/transcript")
+def read_transcript(
+    run_id: UUID, query: Annotated[PageQuery, Query()], invoke: Invoke, outside: Outside
+) -> transcripts.TranscriptPage:
+    return transcripts.read(invoke, outside.blobs, run_id, query)
+
+
+@host_router.post("/start")
+def start_host(hello: Hello, invoke: Invoke, outside: Outside) -> Welcome:
+    pool = invoke(hosting.start_host, hello)
+    return Welcome(queue_url=outside.settings.pool_queue_urls[pool], heartbeat_s=leases.HEARTBEAT_S)
+
+
+@host_router.post("/claim")
+def claim_run(claim: Claim, invoke: Invoke, outside: Outside) -> Assignment:
+    assignment = invoke(hosting.claim_run, claim)
+    if isinstance(assignment.work.job, AgentJob):
+        lasts = 2 * timedelta(seconds=assignment.work.environment.timeout_s) + _TOKEN_SLACK
+        claims = run_tokens.RunClaims(**dict(assignment.lease), expires_at=outside.database.clock() + lasts)
+        assignment.token = run_tokens.sign(outside.database, outside.vault, claims)
+    return assignment
+
+
+@host_router.post("/heartbeat")
+def heartbeat(data: Heartbeat, invoke: Invoke) -> HeartbeatReply:
+    return invoke(hosting.heartbeat, data)
+
+
+@host_router.post("/git-access")
+def get_git_access(lease: Lease, invoke: Invoke, outside: Outside) -> GitAccess:
+    """The credential for the run's repository. A steward asks anew for each git operation."""
+    stored = invoke.without_key()(hosting.find_git_credential, lease)
+    if stored is None:
+        return GitAccess(credential=None)
+    username = stored.username or _TOKEN_USERNAME
+    return GitAccess(credential=GitCredential(username=username, secret=stored.reveal(outside.vault)))
+
+
+@host_router.post("/transcript")
+def append_transcript(batch: TranscriptBatch, invoke: Invoke, outside: Outside) -> None:
+    transcripts.append(invoke, outside.blobs, batch)
+
+
+@host_router.post("/finish")
+def finish_run(data: Finish, invoke: Invoke) -> RunStatus:
+    return invoke(hosting.finish_run, data)

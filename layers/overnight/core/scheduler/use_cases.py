@@ -1,0 +1,33 @@
+from overnight.core.access.actors import System
+from overnight.core.access.invoker import use_case
+from overnight.core.access.permissions import Permission
+from overnight.core.flows import store as flows
+from overnight.core.tenancy.store import all_projects
+from overnight.core.tracker import store as tracker
+from overnight.core.tracker.models import TicketRecord
+from overnight.kit.database import Tx
+from overnight.kit.fields import Nothing
+
+
+@use_case(Permission.DRIVE)
+def schedule(tx: Tx, actor: System, _: Nothing) -> None:
+    """Start an organization's ready tickets whose dependencies are done, oldest first, while projects have room."""
+    # With the plan locked, no link appears between reading a ticket's dependencies and starting it.
+    tracker.lock_plan(tx)
+    for project in all_projects(tx):
+        going = tx.value(
+            "select count(*) from ticket where project_id = %(id)s and state = 'in_progress'", id=project.id
+        )
+        for ticket in tx.all(
+            TicketRecord,
+            """
+            select * from ticket where project_id = %(id)s and state = 'ready' and not exists (
+                select from dependency join ticket blocker on blocker.id = blocker_id
+                where ticket_id = ticket.id and blocker.state <> 'done'
+            )
+            order by seq limit %(room)s for no key update
+            """,
+            id=project.id,
+            room=max(0, project.settings.max_parallel_tickets - going),
+        ):
+            flows.start(tx, actor, ticket)

@@ -1,0 +1,108 @@
+from uuid import UUID, uuid4
+
+from overnight.core.access.actors import Actor
+from overnight.core.tenancy.models import Project
+from overnight.core.tracker.models import NewTicket, TicketRecord, TicketSpec, TicketState
+from overnight.kit import events, outbox
+from overnight.kit.database import Tx, as_json
+from overnight.kit.errors import NotFound
+
+_TITLE_CHARS = 72
+
+
+class ScheduleNeeded(outbox.Effect):
+    """A ticket may have become able to start."""
+
+    kind = "schedule_needed"
+
+
+def lock_plan(tx: Tx) -> None:
+    """One writer at a time numbers tickets and links them, so that two can't close a cycle between them."""
+    tx.lock("plan")
+
+
+def find(tx: Tx, key: str, *, lock: bool = False) -> TicketRecord | None:
+    query = "select * from ticket where key = %(key)s" + (" for no key update" if lock else "")
+    return tx.first(TicketRecord, query, key=key)
+
+
+def by_key(tx: Tx, key: str, *, lock: bool = False) -> TicketRecord:
+    if ticket := find(tx, key, lock=lock):
+        return ticket
+    raise NotFound(f"There is no ticket {key}.")
+
+
+def by_id(tx: Tx, ticket_id: UUID, *, lock: bool = False) -> TicketRecord:
+    query = "select * from ticket where id = %(id)s" + (" for no key update" if lock else "")
+    return tx.one(TicketRecord, query, id=ticket_id)
+
+
+def by_idempotency_key(tx: Tx, project: Project, key: str | None) -> TicketRecord | None:
+    return tx.first(
+        TicketRecord,
+        "select * from ticket where project_id = %(project_id)s and idempotency_key = %(key)s for no key update",
+        project_id=project.id,
+        key=key,
+    )
+
+
+def by_name(tx: Tx, name: str) -> list[TicketRecord]:
+    return tx.all(TicketRecord, "select * from ticket where name = %(name)s order by seq desc", name=name)
+
+
+def title_from(objective: str) -> str:
+    line = " ".join(objective.splitlines()[0].split())
+    return line if len(line) <= _TITLE_CHARS else line[: _TITLE_CHARS - 1].rstrip() + "…"
+
+
+def insert(tx: Tx, actor: Actor, project: Project, data: NewTicket) -> TicketRecord:
+    """The caller holds `lock_plan`."""
+    ticket_id = uuid4()
+    number = tx.value("select coalesce(max(number), 0) + 1 from ticket where project_id = %(id)s", id=project.id)
+    key = f"{project.key}-{number}"
+    ticket = tx.one(
+        TicketRecord,
+        """
+        insert into ticket (id, project_id, number, key, name, idempotency_key, title, state, spec, branch,
+                            created_at, updated_at)
+        values (%(id)s, %(project_id)s, %(number)s, %(key)s, %(name)s, %(idempotency_key)s, %(title)s, %(state)s,
+                %(spec)s, %(branch)s, %(now)s, %(now)s)
+        returning *
+        """,
+        id=ticket_id,
+        project_id=project.id,
+        number=number,
+        key=key,
+        name=data.name,
+        idempotency_key=data.idempotency_key,
+        title=data.title or title_from(data.spec.objective),
+        state=TicketState.READY if data.ready else TicketState.BACKLOG,
+        spec=as_json(data.spec),
+        # No slash, and a random end: it can't collide with a branch of the team's, or of another Overnight.
+        branch=f"overnight-{key}-{ticket_id.hex[:6]}",
+    )
+    events.record(tx, actor, "ticket.created", ticket.id, key=key, title=ticket.title, state=ticket.state)
+    return ticket
+
+
+def revise(tx: Tx, actor: Actor, ticket: TicketRecord, *, title: str, spec: TicketSpec) -> TicketRecord:
+    events.record(tx, actor, "ticket.updated", ticket.id, title=title, spec=spec)
+    return tx.one(
+        TicketRecord,
+        "update ticket set title = %(title)s, spec = %(spec)s, version = version + 1, updated_at = %(now)s"
+        " where id = %(id)s returning *",
+        id=ticket.id,
+        title=title,
+        spec=as_json(spec),
+    )
+
+
+def set_state(tx: Tx, actor: Actor, ticket: TicketRecord, state: TicketState) -> None:
+    """The caller holds the ticket's lock."""
+    if state == ticket.state:
+        return
+    tx.execute("update ticket set state = %(state)s, updated_at = %(now)s where id = %(id)s", id=ticket.id, state=state)
+    events.record(tx, actor, "ticket.moved", ticket.id, state=state)
+    ticket.state = state
+    if state != TicketState.IN_PROGRESS:
+        outbox.add(tx, ScheduleNeeded())

@@ -1,0 +1,170 @@
+"""One metered call: reserve, forward, stream back, settle."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+import httpx2
+from anyio import to_thread
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from overnight.core.access.invoker import Invoker
+from overnight.core.budgets import ledger, prices
+from overnight.core.budgets.models import Usage
+from overnight.core.credentials.models import ANTHROPIC_URL, StoredCredential
+from overnight.core.plane import ControlPlane
+from overnight.gateway.anthropic import MessagesRequest, Meter, error_body
+from overnight.kit.errors import OvernightError, Unavailable
+from overnight.kit.fields import Nothing
+
+log = logging.getLogger(__name__)
+
+# Lambda and API Gateway both end a call at 900 s.
+DEADLINE_S = 870
+PING_AFTER_S = 15.0
+_PING = b'event: ping\ndata: {"type": "ping"}\n\n'
+_FORWARDED = ("anthropic-", "x-claude-code-", "x-stainless-", "x-app", "user-agent")
+_RETURNED = ("anthropic-", "content-type", "request-id", "retry-after", "x-should-retry")
+
+
+class ProviderUnreachable(OvernightError):
+    code = "provider_unreachable"
+    status = 502
+
+
+@dataclass
+class _Call:
+    reservation: ledger.Reservation
+    model: str
+    worst_case: Usage
+
+
+class Relay:
+    def __init__(self, plane: ControlPlane) -> None:
+        self._plane = plane
+        self._client = httpx2.AsyncClient(
+            timeout=httpx2.Timeout(DEADLINE_S, connect=15), limits=httpx2.Limits(max_connections=None)
+        )
+        self._pumps: set[asyncio.Task[None]] = set()
+
+    async def count_tokens(self, invoke: Invoker, request: Request, body: bytes) -> Response:
+        credential = await to_thread.run_sync(invoke, ledger.admit_free_call, Nothing())
+        outgoing, key = await self._prepare(credential, request, "/v1/messages/count_tokens", body)
+        try:
+            return _whole(await self._client.send(outgoing), key)
+        except httpx2.HTTPError as error:
+            raise _unreachable(credential, error) from None
+
+    async def messages(self, invoke: Invoker, request: Request, body: bytes) -> Response:
+        call = await to_thread.run_sync(self._reserve, invoke, body)
+        credential = call.reservation.credential
+        try:
+            outgoing, key = await self._prepare(credential, request, "/v1/messages", body)
+        except Exception:
+            await self._settle(call, Usage(), estimated=False)
+            raise
+        try:
+            upstream = await self._client.send(outgoing, stream=True)
+            if upstream.is_success and upstream.headers.get("content-type", "").startswith("text/event-stream"):
+                return StreamingResponse(self._stream(call, upstream), headers=_returned(upstream))
+            await upstream.aread()
+        except httpx2.HTTPError as error:
+            # Once the request has left, the provider may have worked on it.
+            never_left = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
+            await self._settle(call, Usage() if never_left else call.worst_case, estimated=not never_left)
+            raise _unreachable(credential, error) from None
+        if upstream.is_success:
+            meter = Meter()
+            meter.read_message(upstream.content)
+            await self._settle(call, meter.usage(call.worst_case), estimated=not meter.complete)
+        else:
+            await self._settle(call, Usage(), estimated=False)
+        return _whole(upstream, key)
+
+    def _reserve(self, invoke: Invoker, body: bytes) -> _Call:
+        now = self._plane.services.database.clock()
+        asked = MessagesRequest.parse(body)
+        worst_case = asked.worst_case(prices.context_window(asked.model, now))
+        bound = prices.charge(asked.model, worst_case, now)
+        return _Call(invoke(ledger.reserve, ledger.Reserve(model=asked.model, bound=bound)), asked.model, worst_case)
+
+    async def _prepare(
+        self, credential: StoredCredential, request: Request, path: str, body: bytes
+    ) -> tuple[httpx2.Request, str]:
+        key = await to_thread.run_sync(credential.reveal, self._plane.services.vault)
+        headers = [(name, value) for name, value in request.headers.raw if name.decode().startswith(_FORWARDED)]
+        headers += [(b"x-api-key", key.encode()), (b"content-type", b"application/json")]
+        url = (credential.base_url or ANTHROPIC_URL).removesuffix("/v1") + path
+        query = request.query_params.multi_items()
+        return self._client.build_request("POST", url, params=tuple(query), headers=headers, content=body), key
+
+    def _stream(self, call: _Call, upstream: httpx2.Response) -> AsyncIterator[bytes]:
+        # The upstream is read by a task of its own, to its end: a client that hangs up still has its usage booked.
+        events: asyncio.Queue[bytes | None] = asyncio.Queue()
+        pump = asyncio.create_task(self._pump(call, upstream, events))
+        self._pumps.add(pump)
+        pump.add_done_callback(self._pumps.discard)
+        return _with_pings(events)
+
+    async def _pump(self, call: _Call, upstream: httpx2.Response, events: asyncio.Queue[bytes | None]) -> None:
+        meter, last = Meter(), b""
+        try:
+            async with asyncio.timeout(DEADLINE_S):
+                async for chunk in upstream.aiter_bytes():
+                    last += meter.feed(chunk)
+                    # The end is held back until the call is booked. A client acts on it at once, and its next call
+                    # would meet this one's reservation; and Lambda may freeze when the response is over.
+                    if last and not meter.complete:
+                        events.put_nowait(last)
+                        last = b""
+            last += meter.flush()
+        except (httpx2.HTTPError, TimeoutError) as error:
+            if not meter.complete:
+                body = error_body(502, f"The provider's stream broke off ({type(error).__name__}).")
+                last = f"event: error\ndata: {json.dumps(body)}\n\n".encode()
+        finally:
+            await upstream.aclose()
+            await self._settle(call, meter.usage(call.worst_case), estimated=not meter.complete)
+            events.put_nowait(last)
+            events.put_nowait(None)
+
+    async def _settle(self, call: _Call, usage: Usage, *, estimated: bool) -> None:
+        def book() -> None:
+            charge = prices.charge(call.model, usage, self._plane.services.database.clock())
+            data = ledger.Settle(call_id=call.reservation.call_id, charge=charge, usage=usage, estimated=estimated)
+            self._plane.as_system(call.reservation.credential.organization_id)(ledger.settle, data)
+
+        try:
+            await to_thread.run_sync(book)
+        except Unavailable:
+            # The reservation stands, so the ceiling holds. The sweeper books it at its bound.
+            log.exception("Call %s was not settled; it used %s", call.reservation.call_id, usage)
+
+
+async def _with_pings(events: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes]:
+    while True:
+        try:
+            async with asyncio.timeout(PING_AFTER_S):
+                event = await events.get()
+        except TimeoutError:
+            event = _PING
+        if event is None:
+            return
+        yield event
+
+
+def _returned(upstream: httpx2.Response) -> dict[str, str]:
+    return {name: value for name, value in upstream.headers.items() if name.startswith(_RETURNED)}
+
+
+def _whole(upstream: httpx2.Response, key: str) -> Response:
+    # Some servers quote the key that they refuse.
+    body = upstream.content if upstream.is_success else upstream.content.replace(key.encode(), b"[redacted]")
+    return Response(body, upstream.status_code, _returned(upstream))
+
+
+def _unreachable(credential: StoredCredential, error: httpx2.HTTPError) -> ProviderUnreachable:
+    return ProviderUnreachable(f"{credential.base_url or ANTHROPIC_URL} did not answer ({type(error).__name__}).")

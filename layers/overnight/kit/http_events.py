@@ -1,0 +1,23 @@
+"""Serves an ASGI app from API Gateway events."""
+
+import asyncio
+import threading
+from typing import Any
+
+from aws_lambda_powertools.utilities.typing import LambdaContext
+from mangum import Mangum
+
+from overnight.kit.lambdas import Handler, LambdaEvent
+
+_thread = threading.local()
+
+
+def serve(app: Any) -> Handler:
+    def handler(event: LambdaEvent, context: LambdaContext) -> dict[str, Any]:
+        # Mangum runs on its thread's loop, and local mode calls from many threads.
+        if not hasattr(_thread, "loop"):
+            _thread.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(_thread.loop)
+        return Mangum(app, lifespan="off")(event, context)  # type: ignore[arg-type]
+
+    return handler

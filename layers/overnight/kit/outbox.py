@@ -1,0 +1,66 @@
+"""Effects are recorded with the change that causes them, and carried out after it commits, at least once."""
+
+import logging
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any, ClassVar, TypeVar
+from uuid import UUID
+
+from psycopg.rows import DictRow
+from pydantic import BaseModel
+
+from overnight.kit.database import Database, Tx, as_json
+
+log = logging.getLogger(__name__)
+
+# The sweeper leaves a new row to its writer for this long. Each further try waits twice as long, up to 32 times.
+RETRY_AFTER = timedelta(seconds=10)
+
+
+class Effect(BaseModel):
+    kind: ClassVar[str]  # stored in rows, so it outlives a release
+
+
+E = TypeVar("E", bound=Effect)
+
+
+def add(tx: Tx, effect: Effect) -> None:
+    tx.outbox_rows += tx.rows(
+        "insert into outbox (kind, payload, due_at) values (%(kind)s, %(payload)s, %(due_at)s) returning *",
+        kind=effect.kind,
+        payload=as_json(effect),
+        due_at=tx.now + RETRY_AFTER,
+    )
+
+
+class Dispatcher:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._handlers: dict[str, tuple[type[Effect], Callable[[UUID, Any], object]]] = {}
+
+    def on(self, effect: type[E], handler: Callable[[UUID, E], object]) -> None:
+        """The handler gets the organization's id and the effect, and must bear getting them twice."""
+        self._handlers[effect.kind] = (effect, handler)
+
+    def dispatch(self, rows: Iterable[DictRow]) -> None:
+        for row in rows:
+            try:
+                effect, handler = self._handlers[row["kind"]]
+                handler(row["organization_id"], effect.model_validate(row["payload"]))
+                with self._database.transaction(row["organization_id"]) as tx:
+                    tx.execute("delete from outbox where seq = %(seq)s", seq=row["seq"])
+            except Exception:
+                log.exception("Effect %s failed, and stays in the outbox for the sweeper", row["kind"])
+
+    def retry_due(self) -> None:
+        with self._database.transaction() as tx:
+            rows = tx.rows(
+                """
+                update outbox set tries = tries + 1, due_at = %(now)s + %(wait)s * 2 ^ least(tries, 5)
+                where seq in (select seq from outbox where due_at <= %(now)s
+                              order by due_at limit 500 for update skip locked)
+                returning *
+                """,
+                wait=RETRY_AFTER,
+            )
+        self.dispatch(sorted(rows, key=lambda row: row["seq"]))
