@@ -41,15 +41,20 @@ def ensure_signing_key(database: Database, vault: Vault) -> None:
         )
 
 
-def sign(database: Database, vault: Vault, claims: RunClaims) -> str:
+def newest_signing_key(database: Database, vault: Vault) -> tuple[UUID, Ed25519PrivateKey]:
     with database.transaction() as tx:
         (newest,) = tx.rows("select * from signing_key order by created_at desc limit 1")
     secret = vault.open(Sealed.model_validate(newest["private_key"]), _context(newest["id"]))
+    return newest["id"], Ed25519PrivateKey.from_private_bytes(bytes.fromhex(secret))
+
+
+def sign(database: Database, vault: Vault, claims: RunClaims) -> str:
+    key_id, key = newest_signing_key(database, vault)
     return jwt.encode(
         {"iss": _ISSUER, "aud": _AUDIENCE, "sub": str(claims.run_id), "fence": claims.fence, "exp": claims.expires_at},
-        Ed25519PrivateKey.from_private_bytes(bytes.fromhex(secret)),
+        key,
         algorithm=_ALGORITHM,
-        headers={"kid": str(newest["id"])},
+        headers={"kid": str(key_id)},
     )
 
 

@@ -1,0 +1,3 @@
+from overnight_host.main import main
+
+main()

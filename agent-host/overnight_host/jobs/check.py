@@ -1,0 +1,20 @@
+"""Runs with no session: a ticket's check, and a project's verification."""
+
+from overnight_contract.protocol import CheckJob, Failure, VerifyJob
+from overnight_host.jobs.commands import check_commit
+from overnight_host.jobs.run import Run
+
+
+async def run_check(run: Run, job: CheckJob) -> None:
+    tips = await run.fetch()
+    await check_commit(run, tips, await run.look_at(tips, [run.work.source.head]), job.checks)
+
+
+async def run_verify(run: Run, job: VerifyJob) -> None:
+    if job.reach_only:
+        run.result.base_branch = (await run.remote.survey()).base_branch(run.work.source.base_branch)
+        return
+    run.transcript.note(f"Fetching {run.remote.url}.")
+    tips = await run.fetch()
+    run.result.commit = tips.base
+    await check_commit(run, tips, tips.base, job.checks, Failure.SETUP_FAILED)

@@ -1,0 +1,129 @@
+"""The REST client behind every command."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+from uuid import uuid4
+
+import httpx2
+
+Json = dict[str, Any]
+
+_TRIES = 4
+
+
+class Refused(Exception):
+    """Ends a command with one message and exit code 1."""
+
+    def __init__(self, message: str, code: str = "failed", **more: object) -> None:
+        super().__init__(message)
+        self.code = code
+        self.detail = {"code": code, "message": message, **more}
+
+
+class Offline(Refused):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "unreachable")
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("OVERNIGHT_HOME") or "~/.overnight").expanduser()
+
+
+def segment(text: str) -> str:
+    """A user's text as one part of a path."""
+    return quote(text or " ", safe="", errors="replace").replace(".", "%2E")
+
+
+def without_nones(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class Client:
+    def __init__(self, home: Path | None = None) -> None:
+        """With no home, the environment says which server to use."""
+        self._home = home
+        self._clients: dict[str, httpx2.Client] = {}
+
+    def get(self, path: str, **params: object) -> Json:
+        return self._request("GET", path, params=without_nones(**params))
+
+    def post(self, path: str, **body: object) -> Json:
+        return self._request("POST", path, content=json.dumps(without_nones(**body)))
+
+    def patch(self, path: str, **body: object) -> Json:
+        return self._request("PATCH", path, content=json.dumps(without_nones(**body)))
+
+    def delete(self, path: str) -> Json:
+        return self._request("DELETE", path)
+
+    def upload(self, path: str, content: bytes, **params: object) -> Json:
+        return self._request("POST", path, "application/octet-stream", content=content, params=without_nones(**params))
+
+    def every(self, path: str, **params: object) -> Iterator[Json]:
+        cursor = None
+        while True:
+            page = self.get(path, **params, cursor=cursor, limit=200)
+            yield from page["items"]
+            if not (cursor := page["next_cursor"]):
+                return
+
+    def address(self) -> tuple[str, str]:
+        """Read anew for each request, since a local server may come back on another port."""
+        if self._home is None and (url := os.environ.get("OVERNIGHT_URL")):
+            token = os.environ.get("OVERNIGHT_TOKEN", "").strip()
+            if not (token and token.isascii() and token.isprintable()):
+                raise Refused("OVERNIGHT_URL is set, so set OVERNIGHT_TOKEN to an API token too.", "unauthenticated")
+            return url.rstrip("/"), token
+        home = self._home or default_home()
+        try:
+            local = json.loads((home / "local.json").read_bytes())
+            return local["url"], local["token"]
+        except (OSError, ValueError, KeyError):
+            raise Offline(
+                f"Overnight is not running in {home}. Start it with `overnight up`,"
+                " or name another with OVERNIGHT_HOME, or with OVERNIGHT_URL and OVERNIGHT_TOKEN."
+            ) from None
+
+    def _request(self, method: str, path: str, content_type: str = "application/json", **options: Any) -> Json:
+        url, token = self.address()
+        organization = "default" if self._home else os.environ.get("OVERNIGHT_ORGANIZATION") or "default"
+        headers = {
+            "Authorization": f"Bearer {token}",
+            "Overnight-Organization": segment(organization),
+            "Content-Type": content_type,
+            # With this, a request whose answer was lost can be sent again.
+            "Idempotency-Key": str(uuid4()),
+        }
+        if url not in self._clients:
+            secure = url.startswith("https:")
+            self._clients[url] = httpx2.Client(timeout=60, trust_env=secure)
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                response = self._clients[url].request(method, f"{url}/api/v1{path}", headers=headers, **options)
+            except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, UnicodeError) as error:
+                raise Refused(f"That request can't be sent to {url}: {error}") from None
+            except httpx2.TransportError as error:
+                if not tries_left or isinstance(error, httpx2.ConnectError):
+                    raise Offline(f"Overnight does not answer at {url} ({error}). Is `overnight up` running?") from None
+            else:
+                if response.status_code != HTTPStatus.SERVICE_UNAVAILABLE or not tries_left:
+                    break
+            time.sleep(1)
+        return _read(response)
+
+
+def _read(response: httpx2.Response) -> Json:
+    try:
+        body: Json = response.json()
+        if response.is_success:
+            return body
+        refusal = Refused(**body["error"])
+    except (ValueError, KeyError, TypeError):
+        refusal = Refused(f"{response.url} answered HTTP {response.status_code}, and not as Overnight would.")
+    raise Offline(str(refusal)) if response.status_code == HTTPStatus.SERVICE_UNAVAILABLE else refusal

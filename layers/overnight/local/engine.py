@@ -1,0 +1,115 @@
+"""Step Functions and SQS, on moto. It keeps nothing across a restart: Postgres can rebuild it all."""
+
+import json
+import logging
+import os
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import boto3
+from moto.core.config import default_user_config
+from moto.moto_server.werkzeug_app import create_backend_app
+from moto.stepfunctions.parser.asl.eval.callback.callback import CallbackEndpoint, HeartbeatEndpoint
+from werkzeug.serving import make_server
+from werkzeug.wrappers import Request, Response
+
+from overnight.kit.aws import Clients
+from overnight.kit.lambdas import LambdaEvent
+from overnight.topology import STATE_MACHINE_FILE
+
+log = logging.getLogger(__name__)
+
+_REGION = "us-east-1"
+_ACCOUNT = "123456789012"  # moto's
+_SERVICES = {"AmazonSQS": "sqs", "AWSStepFunctions": "stepfunctions"}
+
+
+class LocalEngine:
+    def __init__(self) -> None:
+        self.flow_function: Callable[[LambdaEvent], Any] | None = None
+        # moto checks no credentials, and other users of the machine can reach loopback. The front asks for this.
+        self._secret = secrets.token_hex(16)
+        self._backends = {target: create_backend_app(service) for target, service in _SERVICES.items()}
+        self.server = make_server("127.0.0.1", 0, self._front, threaded=True)
+        self.url = f"http://127.0.0.1:{self.server.port}"
+        self.environment = {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ACCESS_KEY_ID": self._secret,
+            "AWS_SECRET_ACCESS_KEY": "local",
+            "AWS_DEFAULT_REGION": _REGION,
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        self._take_over_environment()
+        self.clients = Clients(boto3.Session(), self.url)
+
+    def create_queue(self, name: str) -> str:
+        self.clients["sqs"].create_queue(QueueName=name)
+        return f"{self.url}/{_ACCOUNT}/{name}"
+
+    def create_state_machine(self) -> str:
+        function = f"arn:aws:lambda:{_REGION}:{_ACCOUNT}:function:flow-{self._secret}"
+        definition = (
+            STATE_MACHINE_FILE.read_text().replace("${Partition}", "aws").replace("${FlowFunctionArn}", function)
+        )
+        made = self.clients["stepfunctions"].create_state_machine(
+            name="flow", definition=definition, roleArn=f"arn:aws:iam::{_ACCOUNT}:role/flow"
+        )
+        return str(made["stateMachineArn"])
+
+    def _take_over_environment(self) -> None:
+        """moto's interpreter makes its own clients from the environment, where the user's AWS profile may be."""
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ.update(self.environment, MOTO_PORT=str(self.server.port))
+        bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(filter(None, [bypassed, "localhost", "127.0.0.1"]))
+        # The default session sets itself up on first use, which is not safe on several threads at once.
+        boto3.setup_default_session()
+        boto3.client("lambda")
+
+    def _front(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        request = Request(environ)
+        backend = self._backends.get(request.headers.get("X-Amz-Target", "").partition(".")[0])
+        if backend and f"Credential={self._secret}/" in request.headers.get("Authorization", ""):
+            return backend(environ, start_response)
+        if request.path.endswith(f"flow-{self._secret}/invocations") and self.flow_function:
+            return _invoke(self.flow_function, request)(environ, start_response)
+        return Response("Forbidden", 403)(environ, start_response)
+
+
+def _invoke(function: Callable[[LambdaEvent], Any], request: Request) -> Response:
+    try:
+        return Response(json.dumps(function(json.loads(request.get_data()))))
+    except Exception as error:
+        log.exception("The flow function failed")
+        body = {"errorType": type(error).__name__, "errorMessage": str(error)}
+        return Response(json.dumps(body), headers={"X-Amz-Function-Error": "Unhandled"})
+
+
+_setup_heartbeat = CallbackEndpoint.setup_heartbeat_endpoint
+
+
+def _setup_heartbeat_noticing_an_answer(self: CallbackEndpoint, heartbeat_seconds: int) -> HeartbeatEndpoint:
+    # A token can be answered before its task returns. moto would notice only when the heartbeat timed out.
+    endpoint = _setup_heartbeat(self, heartbeat_seconds)
+    if self.get_outcome():
+        self.notify_heartbeat()
+    return endpoint
+
+
+@contextmanager
+def run_engine() -> Iterator[LocalEngine]:
+    default_user_config["stepfunctions"]["execute_state_machine"] = True
+    CallbackEndpoint.setup_heartbeat_endpoint = _setup_heartbeat_noticing_an_answer  # type: ignore[method-assign]
+    engine = LocalEngine()
+    threading.Thread(target=engine.server.serve_forever, args=(0.1,), name="engine", daemon=True).start()
+    try:
+        yield engine
+    finally:
+        engine.server.shutdown()

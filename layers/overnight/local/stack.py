@@ -1,0 +1,154 @@
+"""Starts every part of Overnight in order, and stops them in reverse."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+import psycopg
+from aws_lambda_powertools import Logger
+
+from overnight.core.access.permissions import Role
+from overnight.core.hosts import use_cases as hosts
+from overnight.core.identity import people
+from overnight.core.identity.run_tokens import newest_signing_key
+from overnight.core.plane import ControlPlane
+from overnight.core.worker import sweep
+from overnight.kit.aws import Sqs, StepFunctions
+from overnight.kit.database import Database
+from overnight.kit.errors import OvernightError
+from overnight.kit.services import Services
+from overnight.kit.settings import Settings
+from overnight.kit.tokens import new_token, token_hash
+from overnight.kit.vault import LocalMasterKey, Undecryptable, Vault
+from overnight.local import machine
+from overnight.local.engine import LocalEngine, run_engine
+from overnight.local.errors import StartupError
+from overnight.local.front import create_front, serving
+from overnight.local.functions import Functions
+from overnight.local.home import FolderBlobs, Home
+from overnight.local.postgres import run_postgres
+from overnight.local.steward import StewardProcess
+from overnight.local.triggers import triggering
+from overnight.topology import DEFAULT_POOL, WORKER_QUEUE
+from overnight_contract.protocol import Posture
+from overnight_host import programs
+from overnight_host.sandboxes.process import WARNING as NO_SANDBOX_WARNING
+
+
+@dataclass(frozen=True)
+class Options:
+    home: Path
+    port: int
+    slots: int = 2
+    posture: Posture = Posture.BUBBLEWRAP
+    tools: Sequence[Path] = ()
+    database_url: str | None = None
+
+
+@dataclass(frozen=True)
+class Stack:
+    url: str
+    token: str
+    home: Home
+    steward: StewardProcess
+
+
+@contextmanager
+def run_stack(options: Options, progress: programs.Progress) -> Iterator[Stack]:
+    """Takes over this process's AWS variables and logging. Raises StartupError."""
+    with ExitStack() as started:
+        try:
+            stack = _start(started, options, progress)
+        except (programs.ProgramError, OvernightError) as error:
+            raise StartupError(str(error)) from None
+        except psycopg.Error as error:
+            needs = "Overnight needs PostgreSQL 16 or later with pgvector, and a user who may create roles."
+            raise StartupError(f"The database can't be used: {str(error).strip()}\n{needs}") from None
+        yield stack
+
+
+def _start(started: ExitStack, options: Options, progress: programs.Progress) -> Stack:
+    home = Home(options.home)
+    started.enter_context(home.owned())
+    listener = started.enter_context(machine.listen(options.port))
+    machine.check_git()
+    machine.check_sandbox(options.posture, options.tools, progress)
+    if options.posture == Posture.PROCESS:
+        progress(f"Warning: {NO_SANDBOX_WARNING}")
+    programs.claude_code(progress)
+
+    database_url = options.database_url or started.enter_context(run_postgres(home.postgres, progress))
+    engine = started.enter_context(run_engine())
+    services = _services(home, engine, database_url)
+    started.callback(services.database.close)
+    functions = Functions(services)
+    functions.invoke("migrate", {})
+    _check_master_key(home, services)
+    engine.flow_function = partial(functions.invoke, "flow")
+
+    plane, admin_token, host_token = ControlPlane(services), home.admin_token(), new_token(hosts.TOKEN_PREFIX)
+    admin = people.Admission(
+        name="admin", role=Role.PLATFORM_ADMIN, token_name="local", token_hash=token_hash(admin_token)
+    )
+    plane.as_system()(people.admit_person, admin)
+    plane.as_system()(
+        hosts.enrol_host, hosts.Enrolment(name="local", pool=DEFAULT_POOL, token_hash=token_hash(host_token))
+    )
+    sweep(plane, after_restart=True)
+
+    url = started.enter_context(serving(create_front(functions), listener))
+    started.enter_context(
+        triggering(functions, engine.clients["sqs"], {WORKER_QUEUE: services.settings.worker_queue_url})
+    )
+    steward = StewardProcess(
+        [
+            *(
+                f"--folder={home.host}",
+                f"--hide={home.path}",
+                f"--slots={options.slots}",
+                f"--posture={options.posture}",
+            ),
+            *(f"--tools={folder}" for folder in options.tools),
+        ],
+        {**engine.environment, "OVERNIGHT_URL": url, "OVERNIGHT_HOST_TOKEN": host_token},
+        home.logs / "steward.log",
+    )
+    started.callback(steward.stop)
+    steward.start()
+    home.announce(url, admin_token)
+    return Stack(url, admin_token, home, steward)
+
+
+def _services(home: Home, engine: LocalEngine, database_url: str) -> Services:
+    handler = RotatingFileHandler(home.logs / "overnight.log", maxBytes=20_000_000, backupCount=2, encoding="utf-8")
+    logger = Logger(service="overnight", logger_handler=handler)
+    # Libraries' warnings go to the same file, and not to the terminal.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    settings = Settings.model_construct(
+        state_machine_arn=engine.create_state_machine(),
+        worker_queue_url=engine.create_queue(WORKER_QUEUE),
+        pool_queue_urls={DEFAULT_POOL: engine.create_queue(f"pool-{DEFAULT_POOL}")},
+        allow_local_repositories=True,
+    )
+    return Services(
+        settings=settings,
+        logger=logger,
+        database_url=database_url,
+        database=Database(database_url, max_connections=20),
+        vault=Vault(LocalMasterKey(home.master_key())),
+        blobs=FolderBlobs(home.blobs),
+        queues=Sqs(engine.clients),
+        engine=StepFunctions(engine.clients, settings.state_machine_arn),
+    )
+
+
+def _check_master_key(home: Home, services: Services) -> None:
+    try:
+        newest_signing_key(services.database, services.vault)
+    except Undecryptable:
+        raise StartupError(f"{home.key_file} is not the key of this database. Restore it from a backup.") from None
