@@ -37,7 +37,7 @@ class HostFolder:
     def take_over(self) -> None:
         """Become the folder's only steward, and clear away what an earlier one left."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = (self.path / "lock").open("w")
+        self._lock = (self.path / "lock").open("wb")
         deadline = time.monotonic() + _TIME_TO_LEAVE_S
         while not try_lock(self._lock):
             if time.monotonic() > deadline:

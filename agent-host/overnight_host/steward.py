@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from typing import Any
 from uuid import UUID, uuid4
 
 from overnight_contract.protocol import Claim, Command, Failure, Finish, RunResult, Welcome
@@ -39,8 +40,9 @@ class Steward:
     async def work(self, stop: asyncio.Future[float]) -> None:
         """Work until `stop` has its result: how long sessions then get to push what they have."""
         taking, beating = asyncio.create_task(self._take_runs()), asyncio.create_task(self._beat())
+        awaited: list[asyncio.Future[Any]] = [stop, taking, beating]
         try:
-            done, _ = await asyncio.wait([stop, taking, beating], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
             taking.cancel()
             await self._wind_down(Command.PARK, stop.result() if stop.done() else 0)
             await self._wind_down(Command.CANCEL, 0)

@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _REGION = "us-east-1"
 _ACCOUNT = "123456789012"  # moto's
-_SERVICES = {"AmazonSQS": "sqs", "AWSStepFunctions": "stepfunctions"}
 
 
 class LocalEngine:
@@ -33,7 +32,10 @@ class LocalEngine:
         self.flow_function: Callable[[LambdaEvent], Any] | None = None
         # moto checks no credentials, and other users of the machine can reach loopback. The front asks for this.
         self._secret = secrets.token_hex(16)
-        self._backends = {target: create_backend_app(service) for target, service in _SERVICES.items()}
+        self._backends = {
+            "AmazonSQS": create_backend_app("sqs"),
+            "AWSStepFunctions": create_backend_app("stepfunctions"),
+        }
         self.server = make_server("127.0.0.1", 0, self._front, threaded=True)
         self.url = f"http://127.0.0.1:{self.server.port}"
         self.environment = {

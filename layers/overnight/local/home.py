@@ -38,7 +38,7 @@ class Home:
         try:
             for folder in (self.path, self.blobs, self.logs):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self.path / "lock").open("w")
+            lock = (self.path / "lock").open("wb")
         except OSError as error:
             raise StartupError(f"{self.path} can't be a home ({error.strerror}). Choose another with --home.") from None
         with lock:

@@ -122,7 +122,7 @@ def _as_stream(message: dict[str, Any]) -> bytes:
         empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
     else:
         empty, delta = block | {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-    opening = message | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    opening: dict[str, Any] = message | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     events: dict[str, dict[str, Any]] = {
         "message_start": {"message": opening},
         "content_block_start": {"index": 0, "content_block": empty},

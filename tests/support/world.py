@@ -1,0 +1,286 @@
+"""The real handlers on a real Postgres, with a clock that tests move, and a plain loop for the state machine.
+
+Step Functions and SQS are scripted here, and tests play the steward. tests/e2e has the real ones.
+"""
+
+import json
+import os
+from collections import defaultdict, deque
+from datetime import UTC, datetime, timedelta
+from hashlib import sha1
+from urllib.parse import urlencode
+from uuid import uuid4
+
+import httpx2
+from aws_lambda_powertools import Logger
+from starlette.requests import Request
+
+from overnight.core.access.permissions import Role
+from overnight.core.hosts import use_cases as hosts
+from overnight.core.identity import people
+from overnight.core.plane import ControlPlane
+from overnight.kit.database import Database
+from overnight.kit.services import Services
+from overnight.kit.settings import Settings
+from overnight.kit.tokens import new_token, token_hash
+from overnight.kit.vault import LocalMasterKey, Vault
+from overnight.local.front import proxy_event
+from overnight.local.functions import Functions
+from overnight.local.home import FolderBlobs
+from overnight_contract.protocol import PROTOCOL_VERSION
+
+REPO = "https://git.example.com/acme/billing.git"
+PROVIDER_KEY = "provider-key-0123456789"
+
+
+def sha(name):
+    return sha1(name.encode()).hexdigest()
+
+
+class ApiError(Exception):
+    def __init__(self, response):
+        self.status, self.error = response.status_code, response.json()["error"]
+        super().__init__(f"{self.error['code']}: {self.error['message']}")
+
+
+class Caller:
+    """Reaches a function as API Gateway would."""
+
+    def __init__(self, world, token, organization="default"):
+        self.world, self.token, self.organization = world, token, organization
+
+    def request(self, method, path, *, body=None, content=b"", headers=None, params=None):
+        sent = {
+            "content-type": "application/json",
+            "host": "overnight.test",
+            "overnight-organization": self.organization,
+        }
+        sent |= {"authorization": f"Bearer {self.token}"} if self.token else {}
+        scope = {
+            "type": "http",
+            "method": method,
+            "raw_path": path.encode(),
+            "query_string": urlencode(params or {}).encode(),
+            "headers": [(name.lower().encode(), value.encode()) for name, value in (sent | (headers or {})).items()],
+        }
+        route = path.split("/")[1]
+        event = proxy_event(Request(scope), f"/{route}", content if body is None else json.dumps(body).encode())
+        reply = self.world.functions.invoke(route, event)
+        return httpx2.Response(reply["statusCode"], headers=reply["headers"], text=reply["body"])
+
+    def call(self, method, path, **options):
+        response = self.request(method, f"/api/v1{path}", **options)
+        if not response.is_success:
+            raise ApiError(response)
+        return response.json()
+
+    def get(self, path, /, **params):
+        return self.call("GET", path, params=params)
+
+    def post(self, path, /, **body):
+        return self.call("POST", path, body=body)
+
+    def patch(self, path, /, **body):
+        return self.call("PATCH", path, body=body)
+
+    def rpc(self, method, **params):
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return self.request(
+            "POST", "/mcp/tracker", body=body, headers={"accept": "application/json, text/event-stream"}
+        )
+
+
+class Claimed:
+    """A run in the hands of a test that plays its steward and its session."""
+
+    def __init__(self, world, host, assignment):
+        self.world, self.host, self.assignment = world, host, assignment
+        self.lease, self.stage, self.ticket = assignment["lease"], assignment["stage"], assignment["ticket"]
+        self.source, self.job = assignment["work"]["source"], assignment["work"]["job"]
+        self.session = Caller(world, assignment["token"])
+
+    def tool(self, name, **arguments):
+        result = self.session.rpc("tools/call", name=name, arguments=arguments).json()["result"]
+        return result["content"][0]["text"] if not result.get("isError") else f"error {result['content'][0]['text']}"
+
+    def intend(self, purpose, ref, commit, tree, **more):
+        intent = {"purpose": purpose, "ref": ref, "expected": None, "commit": commit, "tree": tree} | more
+        self.host.post("/host/intent", lease=self.lease, **intent)
+
+    def intend_to_land(self, head=None):
+        head = head or self.source["head"]
+        self.intend(
+            "land", "refs/heads/main", sha(f"squash {head}"), sha(f"tree {head}"), head=head, expected=sha("base")
+        )
+        return sha(f"squash {head}")
+
+    def finish(self, **result):
+        """With nothing given, this is what a steward reports when all went well."""
+        commit = result.get("commit", sha(self.lease["run_id"]) if self.job.get("writes") else self.source["head"])
+        known = {"base_branch": "main", "commit": commit, "tree": commit and sha(f"tree {commit}")}
+        status = self.host.post("/host/finish", lease=self.lease, result=known | result)
+        self.world.settle()
+        return status
+
+    def succeed(self):
+        if self.job["kind"] == "agent":
+            self.tool("submit_stage_report", outcome="done", summary=f"{self.stage} went well")
+        return self.finish(landed=self.intend_to_land()) if self.job["kind"] == "merge" else self.finish()
+
+
+class Queues:
+    def __init__(self):
+        self.messages = defaultdict(deque)
+        self.down = False
+
+    def send(self, queue_url, body):
+        if self.down:
+            raise ConnectionError("the queue is down")
+        self.messages[queue_url].append(body)
+
+
+class Engine:
+    """Executions that do what flow.asl.json does."""
+
+    def __init__(self):
+        self.names, self.runnable, self.waiting, self.ended, self.heartbeats = set(), deque(), {}, [], []
+        self.down = False
+
+    def start(self, name, payload):
+        if self.down:
+            raise ConnectionError("the engine is down")
+        if name not in self.names:
+            self.names.add(name)
+            self.runnable.append(json.loads(payload))
+
+    def wake(self, token):
+        if self.down:
+            raise ConnectionError("the engine is down")
+        if token in self.waiting:
+            self.runnable.append(self.waiting.pop(token)[0])
+
+    def heartbeat(self, token):
+        self.heartbeats.append(token)
+
+    def forget(self):
+        self.runnable.clear()
+        self.waiting.clear()
+
+
+class World:
+    def __init__(self, database_url, folder):
+        self.now = datetime(2027, 1, 4, 22, tzinfo=UTC)
+        self.engine, self.queues = Engine(), Queues()
+        self.services = Services(
+            settings=Settings.model_construct(worker_queue_url="worker", pool_queue_urls={"default": "pool"}),
+            logger=Logger(service="overnight-test"),
+            database_url=database_url,
+            database=Database(database_url, clock=lambda: self.now, max_connections=10),
+            vault=Vault(LocalMasterKey(os.urandom(32))),
+            blobs=FolderBlobs(folder / "blobs"),
+            queues=self.queues,
+            engine=self.engine,
+        )
+        self.functions = Functions(self.services)
+        self.functions.invoke("migrate", {})
+        self.plane = ControlPlane(self.services)
+        self.admin = self.person(Role.PLATFORM_ADMIN)
+        self.host = self.new_host()
+
+    def sql(self, query, **params):
+        with self.services.database.transaction() as tx:
+            return tx.rows(query, **params)
+
+    def person(self, role, organization="default"):
+        token = new_token(people.TOKEN_PREFIX)
+        scope = self.sql("select id from organization where slug = %(slug)s", slug=organization)[0]["id"]
+        admission = people.Admission(
+            name=f"{role}@{organization}",
+            role=role,
+            organization_id=None if role == Role.PLATFORM_ADMIN else scope,
+            token_name=uuid4().hex,
+            token_hash=token_hash(token),
+        )
+        self.plane.as_system()(people.admit_person, admission)
+        return Caller(self, token, organization)
+
+    def new_host(self, name="host", pool="default"):
+        token = new_token(hosts.TOKEN_PREFIX)
+        self.plane.as_system()(hosts.enrol_host, hosts.Enrolment(name=name, pool=pool, token_hash=token_hash(token)))
+        host = Caller(self, token)
+        if pool == "default":
+            host.post("/host/start", protocol=PROTOCOL_VERSION, posture="bubblewrap")
+        return host
+
+    def project(self, key="PAY", *, caller=None, provider_url=None, **settings):
+        caller = caller or self.admin
+        caller.post("/credentials", kind="anthropic", secret=PROVIDER_KEY, base_url=provider_url)
+        return caller.post(
+            "/projects", key=key, repo=REPO, settings={"merge": "auto", "checks": ["make test"]} | settings
+        )
+
+    def ticket(self, objective="Round refunds", *, project="PAY", depends_on=(), **spec):
+        made = self.admin.post(
+            "/tickets", project=project, spec={"objective": objective} | spec, depends_on=list(depends_on)
+        )
+        self.settle()
+        return made["key"]
+
+    def show(self, key):
+        return self.admin.get(f"/tickets/{key}")
+
+    def inbox(self):
+        return self.admin.get("/inbox")["items"]
+
+    def do(self, path, **body):
+        """A person's action, and all that follows from it."""
+        result = self.admin.post(path, **body)
+        self.settle()
+        return result
+
+    def settle(self):
+        """Run the worker and the state machine until all of them wait."""
+        worker = self.queues.messages["worker"]
+        while worker or self.engine.runnable:
+            if worker:
+                record = {"messageId": uuid4().hex, "body": worker.popleft(), "eventSource": "aws:sqs"}
+                assert self.functions.invoke("worker", {"Records": [record]}) == {"batchItemFailures": []}
+                continue
+            execution = self.engine.runnable.popleft()
+            decided = self.functions.invoke("flow", {"task": "advance", **execution})
+            if decided["step"] in ("Done", "Stopped"):
+                self.engine.ended.append(decided["step"])
+                continue
+            timeout_s = min(decided["timeout_s"], 60) if decided["step"] == "Run" else decided["timeout_s"]
+            token = uuid4().hex
+            self.engine.waiting[token] = (execution, self.now + timedelta(seconds=timeout_s))
+            self.functions.invoke("flow", {"task": "wait", "step": decided["step"], "token": token, **execution})
+
+    def pass_time(self, **duration):
+        """Move the clock, time out the waits that are due, and sweep."""
+        self.now += timedelta(**duration)
+        for token, (_, due) in list(self.engine.waiting.items()):
+            if due <= self.now:
+                self.engine.wake(token)
+        self.settle()
+        self.functions.invoke("worker", {"source": "aws.events"})
+        self.settle()
+
+    def claim(self, stage=None, host=None):
+        """Claim the next run on the pool's queue; None if there is none."""
+        host = host or self.host
+        while self.queues.messages["pool"]:
+            message = json.loads(self.queues.messages["pool"].popleft())
+            response = host.request("POST", "/api/v1/host/claim", body=message | {"claim_id": str(uuid4())})
+            if response.is_success:
+                self.settle()
+                run = Claimed(self, host, response.json())
+                assert stage in (None, run.stage)
+                return run
+            assert response.json()["error"]["code"] == "not_claimable"
+        assert stage is None, f"no {stage} run was queued"
+        return None
+
+    def succeed(self, *stages):
+        for stage in stages:
+            assert self.claim(stage).succeed() == "succeeded"
