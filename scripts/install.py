@@ -21,6 +21,15 @@ SCOPES = {
     "local": ["--constraint", LOCK, "--editable", ".[local]"],
     "dev": ["--requirement", LOCK, "--editable", ".[all]"],
 }
+STARTING_MODULES = (
+    "overnight.cli.app",
+    "overnight.core.mcp",
+    "overnight.gateway.app",
+    "overnight.local.stack",
+    "genai_prices.data",
+    "moto.sqs.urls",
+    "moto.stepfunctions.parser.models",
+)
 
 
 def say(line: str) -> None:
@@ -92,6 +101,13 @@ def install_packages(scope: str) -> None:
         )
 
 
+def compile_what_starts() -> None:
+    """Where Python is told to keep no bytecode, every start would otherwise compile these anew."""
+    say("Compiling the modules that Overnight starts with")
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    subprocess.run([PYTHON, "-c", f"import {', '.join(STARTING_MODULES)}"], env=environment, check=False)
+
+
 def main(scope: str) -> None:
     if sys.version_info < OLDEST:
         switch_to_a_newer_python()
@@ -106,6 +122,7 @@ def main(scope: str) -> None:
         make_environment()
         stamp.unlink(missing_ok=True)
         install_packages(scope)
+        compile_what_starts()
         stamp.write_text(f"{wanted} {scope}")
 
 
