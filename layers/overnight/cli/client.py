@@ -37,7 +37,8 @@ def default_home() -> Path:
 
 def segment(text: str) -> str:
     """A user's text as one part of a path."""
-    return quote(text or " ", safe="", errors="replace").replace(".", "%2E")
+    # A server decodes an escaped slash before it routes, and no key or id has one.
+    return quote(text.replace("/", " ") or " ", safe="", errors="replace").replace(".", "%2E")
 
 
 def without_nones(**fields: object) -> Json:

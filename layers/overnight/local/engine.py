@@ -32,10 +32,6 @@ class LocalEngine:
         self.flow_function: Callable[[LambdaEvent], Any] | None = None
         # moto checks no credentials, and other users of the machine can reach loopback. The front asks for this.
         self._secret = secrets.token_hex(16)
-        self._backends = {
-            "AmazonSQS": create_backend_app("sqs"),
-            "AWSStepFunctions": create_backend_app("stepfunctions"),
-        }
         self.server = make_server("127.0.0.1", 0, self._front, threaded=True)
         self.url = f"http://127.0.0.1:{self.server.port}"
         self.environment = {
@@ -48,10 +44,15 @@ class LocalEngine:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         self._take_over_environment()
+        self._backends = {
+            "AmazonSQS": create_backend_app("sqs"),
+            "AWSStepFunctions": create_backend_app("stepfunctions"),
+        }
         self.clients = Clients(boto3.Session(), self.url)
 
     def create_queue(self, name: str) -> str:
-        self.clients["sqs"].create_queue(QueueName=name)
+        # moto hands a message even to the long poll of a steward that has died, so it must come back soon.
+        self.clients["sqs"].create_queue(QueueName=name, Attributes={"VisibilityTimeout": "5"})
         return f"{self.url}/{_ACCOUNT}/{name}"
 
     def create_state_machine(self) -> str:
