@@ -8,6 +8,7 @@ from overnight_contract.protocol import Entry, EntryKind, Lease, TranscriptBatch
 from overnight_host.client import ControlPlaneClient
 
 MAX_TRANSCRIPT_CHARS = 10_000_000
+_SPARE_FOR_NOTES = 100_000  # a full transcript still says how its run ended
 _BATCH_CHARS = 250_000
 _BATCH_ENTRIES = 1_000
 _SEND_EVERY_S = 0.5
@@ -26,12 +27,13 @@ class Transcript:
         return text.replace(self._token, "[run token]") if self._token else text
 
     def add(self, kind: EntryKind, text: str) -> None:
-        if self._room <= 0:
+        had_room = self._room > 0
+        if not had_room and (kind != EntryKind.NOTE or self._room <= -_SPARE_FOR_NOTES):
             return
         entry = Entry(at=time.time(), kind=kind, text=self.redact(text))
         self._pending.append(entry)
         self._room -= len(entry.text) + 100
-        if self._room <= 0:
+        if had_room and self._room <= 0:
             full = f"The transcript stops here, at its limit of {MAX_TRANSCRIPT_CHARS:,} characters."
             self._pending.append(Entry(at=time.time(), kind=EntryKind.NOTE, text=full))
 
@@ -45,7 +47,9 @@ class Transcript:
         number = 0
         while self._pending or not self._closed.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._closed.wait(), _SEND_EVERY_S)
+                # Not wait_for, which before Python 3.12 drops a cancellation that comes with the event.
+                async with asyncio.timeout(_SEND_EVERY_S):
+                    await self._closed.wait()
             while entries := self._take():
                 await self._client.append_transcript(TranscriptBatch(lease=self._lease, number=number, entries=entries))
                 number += 1

@@ -1,11 +1,14 @@
 """Which files a run may change. Patterns are written as in .gitignore, without negation."""
 
+import re
 from collections.abc import Iterable
 from itertools import takewhile
 from typing import Annotated
 
 from pathspec import PathSpec
 from pydantic import AfterValidator, BaseModel, StringConstraints
+
+from overnight_contract.text import has_control_characters
 
 # What decides how a change is checked, and who must look at it.
 DEFAULT_DENIED_PATHS = (
@@ -43,11 +46,11 @@ def _usable(pattern: str) -> str:
         pattern = pattern[1:]
     if pattern.startswith(("!", "#")):
         raise ValueError(f"must not start with {pattern[0]}; write \\{pattern[0]} for a file name that does")
-    if not pattern.isprintable() or ".." in pattern.split("/"):
+    if has_control_characters(pattern) or ".." in pattern.split("/") or not pattern.strip("/"):
         raise ValueError("must be a path inside the repository, such as src/billing/**")
     try:
-        matches_something = all(compiled.include for compiled in _compile([pattern]).patterns)
-    except ValueError:
+        matches_something = all(compiled.include for compiled in _compile([pattern, pattern.lower()]).patterns)
+    except (ValueError, re.error):
         matches_something = False
     if not matches_something:
         raise ValueError("is not a valid pattern; write it as in .gitignore, such as src/billing/**")
@@ -82,5 +85,6 @@ class PathRules(BaseModel):
 
 def _literal_parents(pattern: str) -> list[str]:
     """The folders that lead to a pattern. A link put in the place of one would redirect all that is under it."""
-    folders = list(takewhile(lambda part: not set(part) & set("*?["), pattern.lstrip("/").split("/")[:-1]))
+    parts = takewhile(lambda part: not re.search(r"(?<!\\)[*?\[]", part), pattern.lstrip("/").split("/")[:-1])
+    folders = [re.sub(r"\\(.)", r"\1", part) for part in parts]
     return ["/".join(folders[:depth]) for depth in range(1, len(folders) + 1)]

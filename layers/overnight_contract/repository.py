@@ -7,8 +7,12 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, StringConstraints
 
+from overnight_contract.text import has_control_characters
+
 _SCP_STYLE = re.compile(r"(?:[\w.][\w.+-]*@)?(?P<host>\w[\w.-]*):(?P<path>[^:].*)")
 _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|[/.]$|\.lock(/|$)|^@$|^HEAD$")
+_TOKEN_AS_USER = re.compile(r"glpat-.*|.{30,}")
+_MAX_BRANCH_CHARS = 250
 _FORMS = "use https://host/path, ssh://user@host/path, user@host:path or an absolute path"
 
 
@@ -21,7 +25,7 @@ class Repository:
 
     @classmethod
     def parse(cls, url: str) -> "Repository":
-        if not url.isprintable():
+        if has_control_characters(url):
             raise ValueError("must not contain control characters")
         if url.startswith("/"):
             return cls("local", "", url)
@@ -30,11 +34,14 @@ class Repository:
                 return cls("ssh", scp["host"].lower(), scp["path"])
             raise ValueError(f"is not a repository address; {_FORMS}")
         parts = urlsplit(url)
-        if parts.scheme == "file" and not parts.netloc:
+        if url.startswith("file:///"):
             return cls("local", "", unquote(parts.path))
-        if parts.scheme not in ("https", "http", "ssh") or not parts.hostname or parts.netloc.startswith("-"):
+        if not url.startswith(("https://", "http://", "ssh://")) or not parts.hostname:
             raise ValueError(f"is not a repository address; {_FORMS}")
-        if parts.password or (parts.scheme != "ssh" and len(parts.username or "") >= 30):
+        # ssh would take a dash for an option, and dots would lead out of what a credential is for.
+        if "-" in (parts.netloc[0], parts.hostname[0]) or ".." in unquote(parts.path).split("/"):
+            raise ValueError(f"is not a repository address; {_FORMS}")
+        if parts.password or (parts.scheme != "ssh" and (parts.query or _TOKEN_AS_USER.match(parts.username or ""))):
             raise ValueError("must not hold a password or token; give that to `overnight credential add git`")
         return cls("ssh" if parts.scheme == "ssh" else "http", parts.hostname, parts.path, parts.port)
 
@@ -59,13 +66,22 @@ def _address(url: str) -> str:
     return url
 
 
+def is_branch_name(name: str) -> bool:
+    """Whether BranchName would take this name as it is. Git itself allows a few more."""
+    if has_control_characters(name) or name != name.strip() or name.startswith("refs/heads/"):
+        return False
+    return 0 < len(name) <= _MAX_BRANCH_CHARS and not _NOT_IN_A_BRANCH.search(name)
+
+
 def _branch(name: str) -> str:
     name = name.removeprefix("refs/heads/")
-    if not name or _NOT_IN_A_BRANCH.search(name):
+    if not is_branch_name(name):
         raise ValueError("is not a valid branch name")
     return name
 
 
 RepositoryUrl = Annotated[str, StringConstraints(strip_whitespace=True, max_length=1_000), AfterValidator(_address)]
-BranchName = Annotated[str, StringConstraints(strip_whitespace=True, max_length=250), AfterValidator(_branch)]
+BranchName = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=_MAX_BRANCH_CHARS), AfterValidator(_branch)
+]
 CommitId = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]

@@ -68,3 +68,50 @@ class Repository:
         path.parent.mkdir(exist_ok=True)
         path.write_text(f"#!/bin/sh\n{script}\n")
         path.chmod(0o755)
+
+    def change(self, script, message="A teammate's change", branch=None):
+        """Push what a shell script does to a clone of the default branch."""
+        git(self.clone, "fetch", self.path, f"refs/heads/{self.branch}")
+        git(self.clone, "checkout", "--force", "--detach", "FETCH_HEAD")
+        shell(self.clone, script)
+        git(self.clone, "commit", "--message", message)
+        git(self.clone, "push", self.path, f"HEAD:refs/heads/{branch or self.branch}")
+        return git(self.clone, "rev-parse", "HEAD")
+
+
+def shell(folder, script):
+    done = subprocess.run(["bash", "-ec", script], cwd=folder, env=_ENVIRONMENT, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr + done.stdout
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def contents(folder, tree):
+    """Each path's bytes. A submodule's are its commit id."""
+    found = {}
+    for line in git(folder, "ls-tree", "-r", "-z", tree).split("\0")[:-1]:
+        details, _, name = line.partition("\t")
+        _, kind, object_id = details.split()
+        command = ["git", "cat-file", "blob", object_id]
+        found[name] = (
+            subprocess.check_output(command, cwd=folder, env=_ENVIRONMENT) if kind == "blob" else object_id.encode()
+        )
+    return found
+
+
+ODD_NAMES = [
+    "with space ",
+    'it\'s "quoted"',
+    "two\nlines",
+    "return\r",
+    "tab\there",
+    "--force",
+    "*",
+    "[a-z]?",
+    ":(top)magic",
+    "back\\slash",
+    "#hash",
+    "!bang",
+    "HEAD",
+    "größe/日本語",
+    os.fsdecode(b"latin-\xe9\xff"),
+]

@@ -23,6 +23,7 @@ INHERITED_VARIABLES = (
     "no_proxy",
     "NO_PROXY",
 )
+_SHA256_LENGTH = 64
 _CONFIG = (
     "core.hooksPath=/dev/null",
     "gc.auto=0",
@@ -50,6 +51,11 @@ class Finished:
 
 class GitError(Exception):
     pass
+
+
+def object_format(commit: str) -> str:
+    """The option that makes a repository which can hold this commit."""
+    return "--object-format=" + ("sha256" if len(commit) == _SHA256_LENGTH else "sha1")
 
 
 async def git(

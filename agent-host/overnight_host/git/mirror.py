@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import posixpath
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -11,10 +12,13 @@ from pathlib import Path
 
 from overnight_contract.protocol import Failure
 from overnight_host.errors import RunFailed
-from overnight_host.git.command import git
+from overnight_host.git.command import git, object_format
 from overnight_host.git.remote import Remote, Survey
 
-_SHA256_LENGTH = 64
+_LINK, _SUBMODULE = "120000", "160000"
+_MAX_PATH_STEPS = 40
+# A file that was committed against its own attributes would look changed, and stop a merge.
+_BYTES_AS_THEY_ARE = "* -text -ident -filter !working-tree-encoding !conflict-marker-size\n"
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,30 @@ class Mirror:
 
     async def read(self, commit: str, path: str) -> bytes | None:
         """A regular file's content. A link is no file."""
+        mode, content = await self._entry(commit, path)
+        return content if mode.startswith("100") else None
+
+    async def read_through_links(self, commit: str, path: str) -> bytes | None:
+        """Follows links while they stay inside the commit. Git's own --follow-symlinks can't follow one to ./name."""
+        here, ahead = "", path.split("/")
+        for _ in range(_MAX_PATH_STEPS):
+            step = posixpath.normpath(posixpath.join(here, ahead.pop(0)))
+            if step.split("/")[0] == ".." or "\0" in step:
+                break
+            mode, content = await self._entry(commit, step) if step != "." else ("", b"")
+            if mode == _LINK and not content.startswith(b"/"):
+                ahead = os.fsdecode(content[:4_096]).split("/") + ahead
+            elif ahead:
+                here = step
+            else:
+                return content if mode.startswith("100") else None
+        return None
+
+    async def _entry(self, commit: str, path: str) -> tuple[str, bytes]:
         entry = (await git(self.folder, "ls-tree", commit, "--", path)).text.split()
-        if not entry or not entry[0].startswith("100"):
-            return None
-        return (await git(self.folder, "cat-file", "blob", entry[2])).stdout
+        if not entry or entry[1] != "blob":
+            return "", b""
+        return entry[0], (await git(self.folder, "cat-file", "blob", entry[2])).stdout
 
     async def changed_paths(self, before: str, after: str) -> list[str]:
         """With no rename detection, so that both names of a moved file count."""
@@ -108,41 +132,57 @@ class Mirror:
     async def merge(self, head: str, base: str) -> Merged:
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
             folder = Path(scratch)
-            await self.check_out(folder, head, "merging")
+            await self._borrow(folder, head)
+            (folder / ".git/info").mkdir()
+            (folder / ".git/info/attributes").write_text(_BYTES_AS_THEY_ARE)
+            await git(folder, "checkout", "--quiet", "--detach", head)
             env = {"GIT_OBJECT_DIRECTORY": str(self.objects)}
             merging = await git(folder, "merge", "--no-commit", "--no-ff", base, env=env, check=False)
-            conflicts = (await git(folder, "diff", "--name-only", "--diff-filter=U", "-z", env=env)).names
+            sides = (await git(folder, "ls-files", "--unmerged", "-z", env=env)).names
+            conflicts = list(dict.fromkeys(side.partition("\t")[2] for side in sides))
             if conflicts:
-                options = ("--all", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
-                await git(folder, "add", *options, env=env, stdin=_nul_ended(conflicts))
+                await _stage_conflicts(folder, sides, env)
             elif merging.code:
                 message = "The base branch can't be merged into the ticket's. Was its history rewritten?"
                 raise RunFailed(Failure.REPOSITORY_UNUSABLE, message, merging.stderr)
             return Merged((await git(folder, "write-tree", env=env)).text, conflicts)
 
     async def check_out(self, folder: Path, commit: str, branch: str, refs: dict[str, str] | None = None) -> None:
-        """Make a repository in an empty folder. It borrows this one's objects, so nothing is copied."""
-        await git(folder, "init", "--quiet", "--template=", _object_format(commit))
-        (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(self.objects) + b"\n")
-        if (self.folder / "shallow").exists():
-            shutil.copy(self.folder / "shallow", folder / ".git")
+        await self._borrow(folder, commit)
         # Builds read their version from tags.
         tags = await git(self.folder, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
         others = "".join(f"{target} {ref}\n" for ref, target in (refs or {}).items())
         (folder / ".git/packed-refs").write_bytes(tags.stdout + os.fsencode(others))
         await git(folder, "checkout", "--quiet", "-B", branch, commit)
 
+    async def _borrow(self, folder: Path, commit: str) -> None:
+        """Make a repository in an empty folder. It borrows this one's objects, so nothing is copied."""
+        await git(folder, "init", "--quiet", "--template=", object_format(commit))
+        (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(self.objects) + b"\n")
+        if (self.folder / "shallow").exists():
+            shutil.copy(self.folder / "shallow", folder / ".git")
+
     async def _create(self, survey: Survey) -> None:
         if self.folder.exists():
             return
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
             any_commit = survey.refs[f"refs/heads/{survey.branches[0]}"]
-            await git(Path(scratch), "init", "--quiet", "--bare", "--template=", _object_format(any_commit), "new")
+            await git(Path(scratch), "init", "--quiet", "--bare", "--template=", object_format(any_commit), "new")
             Path(scratch, "new").rename(self.folder)
 
 
-def _object_format(commit: str) -> str:
-    return "--object-format=" + ("sha256" if len(commit) == _SHA256_LENGTH else "sha1")
+async def _stage_conflicts(folder: Path, sides: list[str], env: dict[str, str]) -> None:
+    """Each as the merge left it. A submodule has no content to take, so it gets the commit of its last side."""
+    files, submodules = set(), {}
+    for details, _, path in (side.partition("\t") for side in sides):
+        mode, target, _ = details.split()
+        if mode == _SUBMODULE and (folder / path).is_dir():
+            submodules[path] = f"{mode} {target}\t{path}"
+        else:
+            files.add(path)
+    options = ("--add", "--remove", "--replace", "--stdin")
+    await git(folder, "update-index", "-z", *options, env=env, stdin=_nul_ended(files - submodules.keys()))
+    await git(folder, "update-index", "-z", "--index-info", env=env, stdin=_nul_ended(submodules.values()))
 
 
 def _nul_ended(names: Iterable[str]) -> bytes:

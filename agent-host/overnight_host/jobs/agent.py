@@ -17,7 +17,7 @@ from overnight_host.workspace import Workspace
 
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 _MAX_INSTRUCTION_CHARS = 40_000
-_CONFLICT_MARKER = re.compile(rb"^(<{7} HEAD|>{7} [0-9a-f]{40,64})\b", re.MULTILINE)
+_CONFLICT_MARKER = re.compile(rb"^(<{7,} HEAD|>{7,} [0-9a-f]{40,64})\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ async def run_agent(run: Run, job: AgentJob) -> None:
         run.transcript.note("An earlier run did this work and pushed it before it was lost.")
         run.result = job.unreported
         return
+    if job.writes:
+        await run.remote.ensure_writable(tips.base)
     start = await _find_start(run, job, tips)
     async with run.workspace(tips, start.commit) as workspace:
         notes = await _set_up(run, workspace, tips)
@@ -68,7 +70,11 @@ async def _find_start(run: Run, job: AgentJob, tips: Tips) -> _Start:
         return _Start(tips.base, [tips.base], [])
     if not job.merge_base_first or await run.mirror.contains(tips.head, tips.base):
         return _Start(tips.head, [tips.head], [])
-    merged, parents = await run.mirror.merge(tips.head, tips.base), [tips.head, tips.base]
+    return await _with_base(run, tips, tips.head)
+
+
+async def _with_base(run: Run, tips: Tips, head: str) -> _Start:
+    merged, parents = await run.mirror.merge(head, tips.base), [head, tips.base]
     return _Start(await run.mirror.commit(merged.tree, parents, f"Merge {tips.base_branch}"), parents, merged.conflicts)
 
 
@@ -85,17 +91,22 @@ async def _set_up(run: Run, workspace: Workspace, tips: Tips) -> list[str]:
 
 async def _repository_instructions(run: Run, base: str) -> list[str]:
     """From the base branch, so that an author can't write instructions for the reviewer."""
-    found = [(name, await run.mirror.read(base, name)) for name in _INSTRUCTION_FILES]
+    found: dict[bytes, str] = {}  # by content, since one is often a link to another
+    for name in _INSTRUCTION_FILES:
+        if content := await run.mirror.read_through_links(base, name):
+            found.setdefault(content, name)
     return [
         f"The repository's {name}:\n{shorten(plain(content.decode('utf-8-sig', 'replace')), _MAX_INSTRUCTION_CHARS)}"
-        for name, content in found
-        if content
+        for content, name in found.items()
     ]
 
 
 async def _keep_work(run: Run, job: AgentJob, tips: Tips, start: _Start, collected: str) -> None:
     """Push the session's tree as one commit of ours. Its own commits stay behind, with whatever they once held."""
     mirror, result = run.mirror, run.result
+    if await mirror.contains(collected, tips.base) and not await mirror.contains(start.commit, tips.base):
+        # The session merged the base in, or rebased. What came with that is not its own change.
+        start = await _with_base(run, tips, start.commit)
     try:
         refused = job.paths.refused(await mirror.changed_paths(start.commit, collected))
         tree = await mirror.rebuild(await mirror.tree(collected), undoing=refused, back_to=start.commit)

@@ -12,9 +12,12 @@ async def run_check(run: Run, job: CheckJob) -> None:
 
 async def run_verify(run: Run, job: VerifyJob) -> None:
     if job.reach_only:
-        run.result.base_branch = (await run.remote.survey()).base_branch(run.work.source.base_branch)
+        survey = await run.remote.survey()
+        run.result.base_branch = survey.base_branch(run.work.source.base_branch)
+        await run.remote.ensure_writable(survey.refs[f"refs/heads/{run.result.base_branch}"])
         return
     run.transcript.note(f"Fetching {run.remote.url}.")
     tips = await run.fetch()
     run.result.commit = tips.base
     await check_commit(run, tips, tips.base, job.checks, Failure.SETUP_FAILED)
+    await run.remote.ensure_writable(tips.base)

@@ -3,16 +3,57 @@
 import asyncio
 import codecs
 from collections.abc import Sequence
+from contextlib import suppress
 
 from overnight_contract.protocol import EntryKind, Failure
-from overnight_contract.text import MAX_OUTPUT_CHARS, shorten
+from overnight_contract.text import MAX_OUTPUT_CHARS, plain, shorten, split_unfinished
 from overnight_host.children import chunks
 from overnight_host.errors import RunFailed
 from overnight_host.git.mirror import Tips
 from overnight_host.jobs.run import Run
+from overnight_host.transcript import Transcript
 from overnight_host.workspace import Workspace
 
 _COMMAND_NOT_FOUND = 127
+# So that one loud command leaves room in the transcript for those after it.
+MAX_SHOWN_CHARS = 1_000_000
+
+
+class _Output:
+    """What a command prints: the transcript gets its start as it comes, and its end however long it was."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        self.summary = ""
+        self._transcript = transcript
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = self._line = self._end = ""
+        self._length = 0
+
+    def add(self, chunk: bytes) -> None:
+        text, self._unfinished = split_unfinished(self._unfinished + self._decoder.decode(chunk))
+        self._take(plain(text))
+
+    def close(self) -> None:
+        self._take(plain(self._unfinished + self._decoder.decode(b"", final=True)))
+        self._show(self._line)
+        if (left_out := self._length - MAX_SHOWN_CHARS - len(self._end)) > 0:
+            self._transcript.note(f"{left_out:,} characters of output are left out here.")
+        self._show(self._end)
+
+    def _take(self, text: str) -> None:
+        room = max(0, MAX_SHOWN_CHARS - self._length)
+        # Each entry is shown as a line, and test runners print theirs a dot at a time.
+        waiting = self._line + text[:room]
+        ready = len(waiting) if len(waiting) >= MAX_OUTPUT_CHARS else waiting.rfind("\n") + 1
+        self._show(waiting[:ready])
+        self._line = waiting[ready:]
+        self._end = (self._end + text[room:])[-MAX_OUTPUT_CHARS:]
+        self._length += len(text)
+        self.summary = shorten(self.summary + text, MAX_OUTPUT_CHARS)
+
+    def _show(self, text: str) -> None:
+        for start in range(0, len(text), MAX_OUTPUT_CHARS):
+            self._transcript.add(EntryKind.OUTPUT, text[start : start + MAX_OUTPUT_CHARS])
 
 
 async def run_commands(
@@ -35,18 +76,15 @@ async def run_commands(
 
 
 async def _run_command(run: Run, workspace: Workspace, command: str, deadline: float) -> tuple[int | None, str]:
-    output, decoder = "", codecs.getincrementaldecoder("utf-8")("replace")
-    try:
+    code, output = None, _Output(run.transcript)
+    with suppress(TimeoutError):
         async with asyncio.timeout_at(deadline), workspace.shell(command) as child:
             async for chunk in chunks(child.stdout):
-                text = decoder.decode(chunk)
-                output = shorten(output + text, MAX_OUTPUT_CHARS)
-                for start in range(0, len(text), MAX_OUTPUT_CHARS):
-                    run.transcript.add(EntryKind.OUTPUT, text[start : start + MAX_OUTPUT_CHARS])
+                output.add(chunk)
                 await asyncio.sleep(0)  # output that never ends must not hold the loop
-            return await child.wait(), output
-    except TimeoutError:
-        return None, output
+            code = await child.wait()
+    output.close()
+    return code, output.summary
 
 
 def new_deadline(run: Run) -> float:

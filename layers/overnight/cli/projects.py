@@ -1,3 +1,4 @@
+import os
 import re
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +10,7 @@ from overnight.cli.client import Client, Json, Refused, segment, without_nones
 from overnight.cli.follow import LIVE, TranscriptReader, polling, render_entry
 from overnight.cli.options import Key, Timeout, seconds
 from overnight.cli.output import AsJson, say, show, table, tell
+from overnight_contract.repository import Repository
 
 app = typer.Typer(name="project", help="A project is one repository, with its commands and its policy.")
 
@@ -32,9 +34,9 @@ TicketUsd = Annotated[str | None, typer.Option(metavar="N", help="The most that 
 
 def _address(repo: str) -> str:
     """What git needs, from what people type."""
-    path = Path(repo).expanduser()
-    if repo.strip() and (path.exists() or repo.startswith(("/", ".", "~"))):
-        return str(path.resolve())
+    path = os.path.expanduser(repo)
+    if repo.strip() and (os.path.exists(path) or repo.startswith(("/", ".", "~"))):
+        return os.path.realpath(path).removesuffix("/.git")
     return f"https://{repo}" if re.fullmatch(r"[\w-]+(\.[\w-]+)+/[^:]+", repo) else repo
 
 
@@ -70,11 +72,26 @@ def create(
     )
     project = client.post("/projects", key=key, repo=_address(repo), settings=settings)
     if verify:
-        project = _reach(client, project)
+        try:
+            project = _reach(client, project)
+        except _Unusable as problem:
+            client.delete(f"/projects/{project['key']}")
+            raise Refused(f"{project['key']} was not created. {problem}", problem.failure) from None
     if not project["settings"]["checks"]:
         tell("Warning: with no --check, only a ticket's own commands and the review stand before a merge.")
     key = project["key"]
     show(project, as_json, f"Created {key}. To try its setup and checks, at no cost: overnight project verify {key}")
+
+
+class _Unusable(Exception):
+    def __init__(self, run: Json) -> None:
+        super().__init__(run["error"])
+        self.failure: str = run["failure"]
+
+
+def _is_checkout(repo: str) -> bool:
+    address = Repository.parse(repo)
+    return address.transport == "local" and os.path.exists(Path(address.path, ".git"))
 
 
 def _reach(client: Client, project: Json) -> Json:
@@ -83,9 +100,8 @@ def _reach(client: Client, project: Json) -> Json:
     if run["status"] in LIVE:
         tell("Warning: no host has reached the repository yet. They may all be busy.")
     elif run["status"] != "succeeded":
-        client.delete(path)
-        raise Refused(f"{project['key']} was not created. {run['error']}", run["failure"])
-    elif project["repo"].startswith("/") and Path(project["repo"], ".git").exists():
+        raise _Unusable(run)
+    elif _is_checkout(project["repo"]):
         # A checkout's default branch is whichever its owner last switched to.
         return client.patch(path, version=project["version"], settings={"base_branch": run["result"]["base_branch"]})
     return project
@@ -160,7 +176,13 @@ def update(
         ),
     )
     version = client.get(path)["version"]
-    show(client.patch(path, version=version, repo=repo and _address(repo), settings=settings), as_json, _describe)
+    project = client.patch(path, version=version, repo=repo and _address(repo), settings=settings)
+    if repo or base:
+        try:
+            project = _reach(client, project)
+        except _Unusable as problem:
+            tell(f"Warning: {problem}")
+    show(project, as_json, _describe)
 
 
 @app.command("show")
