@@ -74,6 +74,7 @@ class Source(BaseModel):
     url: str
     base_branch: str | None  # None: the repository's default branch
     branch: str | None = None
+    private_hosts: list[str] = []  # the hosts that may have a private address: see addresses.py
     head: str | None = None  # where the control plane last knew the branch to be
 
 

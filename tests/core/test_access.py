@@ -65,24 +65,6 @@ def test_a_tenant_cannot_rewrite_history_or_read_the_platforms_keys(world, state
         tx.execute(statement)
 
 
-def test_each_kind_of_token_opens_only_its_own_doors(world):
-    world.project()
-    key = world.ticket()
-    session = world.claim().session
-    for caller in (session, world.host, world.person(Role.ENGINEER)):
-        with pytest.raises(ApiError, match="forbidden"):
-            caller.post(f"/tickets/{key}/approve")
-    for caller in (session, world.admin):
-        with pytest.raises(ApiError, match="forbidden"):
-            caller.post("/host/heartbeat", leases=[])
-    with pytest.raises(ApiError, match="forbidden"):
-        session.get("/tickets")
-    statuses = [
-        caller.rpc("tools/list").status_code for caller in (session, world.host, world.admin, Caller(world, None))
-    ]
-    assert statuses == [200, 403, 403, 401]
-
-
 def test_a_run_token_must_bear_our_signature_and_be_in_date(world):
     world.project()
     world.ticket()

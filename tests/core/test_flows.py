@@ -60,7 +60,7 @@ def test_an_answer_that_comes_before_the_session_ends_is_not_lost(world, key):
     world.do("/inbox/1/answer", text="The first one.")
     run.finish()
     assert "Answer: The first one." in world.claim("implement").job["brief"]
-    with pytest.raises(ApiError, match="already answered by person:platform-admin"):
+    with pytest.raises(ApiError, match="already answered by person:admin"):
         world.do("/inbox/1/answer", text="The second one.")
 
 
@@ -93,7 +93,7 @@ def test_a_ticket_chooses_its_backoff_and_a_retry_skips_it(world, backoff, secon
 
 
 def test_a_ticket_tightens_its_projects_limits_and_never_loosens_them(world):
-    world.project(denied_paths=["secrets/"], ticket_limits={"max_steps": 50, "max_attempts": 1})
+    world.project(denied_paths=["secrets/"], protect_ci=False, ticket_limits={"max_steps": 50, "max_attempts": 1})
     key = world.ticket(denied_paths=["db/"], checks=["make lint"], limits={"max_steps": 9, "max_attempts": 8})
     run = world.claim()
     assert (run.job["max_steps"], run.job["paths"]["denied"]) == (9, ["secrets/", "db/"])

@@ -25,7 +25,7 @@ class Steward:
         async def credential():
             return secret and GitCredential(username=username, secret=secret)
 
-        return Remote(str(url), credential, self.folder)
+        return Remote(str(url), credential, self.folder, ["*"])
 
     def fetch(self, url, *login, base=None):
         return asyncio.run(self.mirror.fetch(self.remote(url, *login), base, None))

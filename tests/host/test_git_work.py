@@ -28,7 +28,7 @@ class Bench:
         self.mirror = Mirror(folder / "mirror", folder / "scratch")
 
     def fetch(self, branch=None):
-        return asyncio.run(self.mirror.fetch(Remote(str(self.repository.path), None, self.folder), None, branch))
+        return asyncio.run(self.mirror.fetch(Remote(str(self.repository.path), None, self.folder, []), None, branch))
 
     def open(self, setup="", files=None):
         self.start = self.fetch().base

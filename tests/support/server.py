@@ -19,6 +19,7 @@ def clean_environment(**more):
     kept = {
         name: value for name, value in os.environ.items() if name == "OVERNIGHT_CACHE" or not name.startswith(foreign)
     }
+    kept["XDG_CONFIG_HOME"] = os.devnull  # where a developer's own sign-in would be
     return kept | {name: str(value) for name, value in more.items()}
 
 

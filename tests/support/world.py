@@ -15,11 +15,14 @@ import httpx2
 from aws_lambda_powertools import Logger
 from starlette.requests import Request
 
+from overnight.core.access.invoker import Invoker
 from overnight.core.access.permissions import Role
-from overnight.core.hosts import use_cases as hosts
-from overnight.core.identity import people
+from overnight.core.identity import api_tokens, people
+from overnight.core.identity.oidc import Identity
 from overnight.core.plane import ControlPlane
+from overnight.core.tenancy.platform import open_own_network
 from overnight.kit.database import Database
+from overnight.kit.fields import Nothing
 from overnight.kit.services import Services
 from overnight.kit.settings import Settings
 from overnight.kit.tokens import new_token, token_hash
@@ -53,8 +56,8 @@ class Caller:
         sent = {
             "content-type": "application/json",
             "host": "overnight.test",
-            "overnight-organization": self.organization,
         }
+        sent |= {"overnight-organization": self.organization} if self.organization else {}
         sent |= {"authorization": f"Bearer {self.token}"} if self.token else {}
         scope = {
             "type": "http",
@@ -168,11 +171,13 @@ class Engine:
 
 
 class World:
-    def __init__(self, database_url, folder):
+    def __init__(self, database_url, folder, **settings):
         self.now = datetime(2027, 1, 4, 22, tzinfo=UTC)
         self.engine, self.queues = Engine(), Queues()
         self.services = Services(
-            settings=Settings.model_construct(worker_queue_url="worker", pool_queue_urls={"default": "pool"}),
+            settings=Settings.model_construct(
+                worker_queue_url="worker", pool_queue_urls={"default": "pool", "gpu": "gpu"}, **settings
+            ),
             logger=Logger(service="overnight-test"),
             database_url=database_url,
             database=Database(database_url, clock=lambda: self.now, max_connections=10),
@@ -184,30 +189,40 @@ class World:
         self.functions = Functions(self.services)
         self.functions.invoke("migrate", {})
         self.plane = ControlPlane(self.services)
-        self.admin = self.person(Role.PLATFORM_ADMIN)
+        self.admin = Caller(self, new_token(api_tokens.TOKEN_PREFIX))
+        self.plane.as_system()(api_tokens.admit_local_admin, api_tokens.Hashed(hash=token_hash(self.admin.token)))
+        self.plane.as_system()(open_own_network, Nothing())
         self.host = self.new_host()
 
     def sql(self, query, **params):
         with self.services.database.transaction() as tx:
             return tx.rows(query, **params)
 
-    def person(self, role, organization="default"):
-        token = new_token(people.TOKEN_PREFIX)
-        scope = self.sql("select id from organization where slug = %(slug)s", slug=organization)[0]["id"]
-        admission = people.Admission(
-            name=f"{role}@{organization}",
-            role=role,
-            organization_id=None if role == Role.PLATFORM_ADMIN else scope,
-            token_name=uuid4().hex,
-            token_hash=token_hash(token),
+    def person(self, role=None, organization="default", *, project=None, name=None, token_role=Role.PLATFORM_ADMIN):
+        """Someone who has signed in, with a binding for their group and an API token."""
+        name = name or f"{role}@{organization}{project or ''}"
+        identity = Identity(
+            "https://issuer.example.com", name, {"sub": [name], "groups": [f"{name}'s group"]}, self.now
         )
-        self.plane.as_system()(people.admit_person, admission)
-        return Caller(self, token, organization)
+        with self.services.database.transaction() as tx:
+            person_id = people.remember(tx, identity)
+        signed_in = Invoker(
+            self.services.database, self.plane.dispatcher, lambda tx: people.as_actor(tx, person_id, None, [])
+        )
+        issued = api_tokens.issue(signed_in, api_tokens.NewToken(name="tests", role=token_role, lasts_s=366 * 86400))
+        if role:
+            path = "/platform/bindings" if role == Role.PLATFORM_ADMIN else "/bindings"
+            Caller(self, self.admin.token, organization).post(
+                path, claim="groups", value=f"{name}'s group", role=role, project=project
+            )
+        caller = Caller(self, issued.token, organization)
+        caller.id, caller.token_id = str(person_id), str(issued.id)
+        return caller
 
     def new_host(self, name="host", pool="default"):
-        token = new_token(hosts.TOKEN_PREFIX)
-        self.plane.as_system()(hosts.enrol_host, hosts.Enrolment(name=name, pool=pool, token_hash=token_hash(token)))
-        host = Caller(self, token)
+        enrolled = self.admin.post("/platform/hosts", name=name, pool=pool)
+        host = Caller(self, enrolled["token"])
+        host.id = enrolled["id"]
         if pool == "default":
             host.post("/host/start", protocol=PROTOCOL_VERSION, posture="bubblewrap")
         return host

@@ -1,16 +1,18 @@
 """A project's repository across the network, or elsewhere on this machine."""
 
+import asyncio
 import base64
 import os
 import re
 import shlex
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from overnight_contract.addresses import PrivateAddress, vetted_address
 from overnight_contract.protocol import Failure, GitCredential
 from overnight_contract.repository import Repository, is_branch_name
 from overnight_contract.text import shorten
@@ -86,7 +88,13 @@ class Survey:
 
 
 class Remote:
-    def __init__(self, url: str, credential: Callable[[], Awaitable[GitCredential | None]], folder: Path) -> None:
+    def __init__(
+        self,
+        url: str,
+        credential: Callable[[], Awaitable[GitCredential | None]],
+        folder: Path,
+        private_hosts: Sequence[str],
+    ) -> None:
         """`folder` is the steward's own, and keeps the ssh host keys that it has seen."""
         self.url = url
         address = Repository.parse(url)
@@ -95,6 +103,7 @@ class Remote:
         self._target = re.sub(r"^(https?://)[^/]*@", r"\1", url)
         self._credential = credential
         self._folder = folder
+        self._private_hosts = private_hosts
 
     async def survey(self) -> Survey:
         listing = await self._git(self._folder, "ls-remote", "--symref", "--", self._target)
@@ -171,28 +180,50 @@ class Remote:
         raise RunFailed(Failure.REPOSITORY_UNREACHABLE, f"{self.url} can't be reached ({said}). {_CHECK_ADDRESS}")
 
     async def _git(self, folder: Path, *args: str, patience_s: float = 0) -> Finished:
+        address = None if self._transport == "local" else await self._vetted_address()
         credential = None if self._transport == "local" else await self._credential()
         with tempfile.TemporaryDirectory(dir=self._folder / "scratch") as scratch:
-            env = self._over_ssh(credential, Path(scratch)) if self._transport == "ssh" else self._over_http(credential)
+            if self._transport == "ssh":
+                env = self._over_ssh(credential, address, Path(scratch))
+            else:
+                env = self._over_http(credential, address)
             finished = await git(folder, *args, env=env, check=False, patience_s=patience_s)
         if credential:
             return Finished(finished.code, finished.stdout, finished.stderr.replace(credential.secret, "[redacted]"))
         return finished
 
-    def _over_http(self, credential: GitCredential | None) -> dict[str, str]:
-        if credential is None:
-            return {}
-        parts = urlsplit(self.url)
-        # The helper is for this host alone, so a redirect elsewhere gets nothing.
-        return {
-            "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": f"credential.{parts.scheme}://{parts.netloc.rpartition('@')[2]}.helper",
-            "GIT_CONFIG_VALUE_0": '!f() { printf "username=%s\\npassword=%s\\n" "$GIT_USER" "$GIT_SECRET"; }; f',
-            "GIT_USER": unquote(parts.username or "") or credential.username,
-            "GIT_SECRET": credential.secret,
-        }
+    @property
+    def _endpoint(self) -> tuple[str, int]:
+        repository = Repository.parse(self.url)
+        usual_port = 22 if self._transport == "ssh" else 443 if self.url.startswith("https:") else 80
+        return repository.host, repository.port or usual_port
 
-    def _over_ssh(self, credential: GitCredential | None, scratch: Path) -> dict[str, str]:
+    async def _vetted_address(self) -> str | None:
+        try:
+            return await asyncio.to_thread(vetted_address, self._private_hosts, *self._endpoint)
+        except PrivateAddress as error:
+            raise RunFailed(Failure.REPOSITORY_UNUSABLE, str(error)) from None
+        except OSError as error:
+            raise RunFailed(
+                Failure.REPOSITORY_UNREACHABLE, f"{self.url} can't be reached ({error}). {_CHECK_ADDRESS}"
+            ) from None
+
+    def _over_http(self, credential: GitCredential | None, address: str | None) -> dict[str, str]:
+        parts, config, env = urlsplit(self.url), {}, {}
+        if credential:
+            # The helper is for this host alone, so a redirect elsewhere gets nothing.
+            helper = '!f() { printf "username=%s\\npassword=%s\\n" "$GIT_USER" "$GIT_SECRET"; }; f'
+            config[f"credential.{parts.scheme}://{parts.netloc.rpartition('@')[2]}.helper"] = helper
+            env = {"GIT_USER": unquote(parts.username or "") or credential.username, "GIT_SECRET": credential.secret}
+        if address:
+            host, port = self._endpoint
+            config["http.curloptResolve"] = f"{host}:{port}:" + (f"[{address}]" if ":" in address else address)
+            config["http.followRedirects"] = "false"
+        for index, (name, value) in enumerate(config.items()):
+            env |= {f"GIT_CONFIG_KEY_{index}": name, f"GIT_CONFIG_VALUE_{index}": value}
+        return env | {"GIT_CONFIG_COUNT": str(len(config))}
+
+    def _over_ssh(self, credential: GitCredential | None, address: str | None, scratch: Path) -> dict[str, str]:
         # ssh would pass over such a key in silence, and the server's refusal would get the blame.
         if credential and _has_passphrase(credential.secret):
             raise RunFailed(Failure.REPOSITORY_UNUSABLE, f"The key for {self.url} has a passphrase. {_WHOLE_KEY}")
@@ -210,6 +241,8 @@ class Remote:
             "StrictHostKeyChecking": "accept-new",
             "UserKnownHostsFile": _ssh_path(self._folder / "known_hosts"),
         }
+        if address:
+            options |= {"HostName": address, "HostKeyAlias": self._endpoint[0]}
         command = ["ssh", "-F", "/dev/null", *(f"-o{name}={value}" for name, value in options.items())]
         return {"GIT_SSH_COMMAND": shlex.join(command), "GIT_SSH_VARIANT": "ssh"}
 

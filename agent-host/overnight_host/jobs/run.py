@@ -37,7 +37,12 @@ class Run:
         self.result = RunResult()  # what is known so far, which is reported even if the run fails
         self.transcript = Transcript(host.client, self.lease, assignment.token)
         self.mirror = host.folder.mirror(self.work.source)
-        self.remote = Remote(self.work.source.url, partial(host.client.git_credential, self.lease), host.folder.path)
+        self.remote = Remote(
+            self.work.source.url,
+            partial(host.client.git_credential, self.lease),
+            host.folder.path,
+            self.work.source.private_hosts,
+        )
         self.has_work_to_keep = False  # from a session's start: stopping the run then means parking it
         self.parking = asyncio.Event()
 

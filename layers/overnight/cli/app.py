@@ -1,9 +1,25 @@
 import json
 import sys
+from collections.abc import Callable
 
 import typer
 
-from overnight.cli import credentials, demo, doctor, inbox, organizations, projects, tasks, tickets, up, usage
+from overnight.cli import (
+    access,
+    audit,
+    credentials,
+    demo,
+    doctor,
+    inbox,
+    login,
+    organizations,
+    platform,
+    projects,
+    tasks,
+    tickets,
+    up,
+    usage,
+)
 from overnight.cli.client import Refused
 from overnight.cli.output import tell
 
@@ -14,9 +30,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (up.up, demo.demo, doctor.doctor, tasks.apply, inbox.inbox, inbox.answer, usage.usage):
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(up.up, demo.demo, doctor.doctor, login.login, login.logout, access.whoami),
+    *(tasks.apply, inbox.inbox, inbox.answer, usage.usage, audit.audit),
+)
+_GROUPS = (
+    *(credentials.app, projects.app, tickets.app, organizations.app, access.tokens, access.bindings),
+    *(platform.app, platform.people, platform.hosts, platform.pools),
+)
+for command in _COMMANDS:
     app.command()(command)
-for group in (credentials.app, projects.app, tickets.app, organizations.app):
+for group in _GROUPS:
     app.add_typer(group, no_args_is_help=True)
 
 

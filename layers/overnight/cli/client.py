@@ -12,6 +12,8 @@ from uuid import uuid4
 
 import httpx2
 
+from overnight.cli import saved_login
+
 Json = dict[str, Any]
 
 _TRIES = 4
@@ -46,9 +48,10 @@ def without_nones(**fields: object) -> Json:
 
 
 class Client:
-    def __init__(self, home: Path | None = None) -> None:
-        """With no home, the environment says which server to use."""
+    def __init__(self, home: Path | None = None, address: tuple[str, str] | None = None) -> None:
+        """With neither a home nor a URL and its token, the environment says which server to use."""
         self._home = home
+        self._address = address
         self._clients: dict[str, httpx2.Client] = {}
 
     def get(self, path: str, **params: object) -> Json:
@@ -59,6 +62,9 @@ class Client:
 
     def patch(self, path: str, **body: object) -> Json:
         return self._request("PATCH", path, content=json.dumps(without_nones(**body)))
+
+    def put(self, path: str, **body: object) -> Json:
+        return self._request("PUT", path, content=json.dumps(body))
 
     def delete(self, path: str) -> Json:
         return self._request("DELETE", path)
@@ -74,13 +80,49 @@ class Client:
             if not (cursor := page["next_cursor"]):
                 return
 
+    def tail(self, path: str, **params: object) -> Iterator[Json]:
+        """For a log, which has no last page."""
+        page = self.get(path, **params, limit=200)
+        while page["items"]:
+            yield from page["items"]
+            page = self.get(path, **params, limit=200, cursor=page["next_cursor"])
+
+    def download(self, path: str) -> Iterator[bytes]:
+        params: Json = {}
+        while True:
+            response = self._send("GET", path, params=params)
+            if not response.is_success:
+                read_answer(response)
+            yield response.content
+            if "Next-Cursor" not in response.headers:
+                return
+            params = {"cursor": response.headers["Next-Cursor"]}
+
+    def id_of(self, path: str, name: str) -> str:
+        """The id of the one item of a list that has this name, or this id."""
+        ids = [item["id"] for item in self.every(path) if name in (item["name"], item["id"])]
+        if len(ids) > 1:
+            raise Refused(f"Several are named {name}. Give an id: {', '.join(ids)}.", "invalid")
+        if not ids:
+            raise Refused(f"There is none named {name}. The `list` command shows them.", "not_found")
+        return str(ids[0])
+
     def address(self) -> tuple[str, str]:
-        """Read anew for each request, since a local server may come back on another port."""
-        if self._home is None and (url := os.environ.get("OVERNIGHT_URL")):
-            token = os.environ.get("OVERNIGHT_TOKEN", "").strip()
-            if not (token and token.isascii() and token.isprintable()):
-                raise Refused("OVERNIGHT_URL is set, so set OVERNIGHT_TOKEN to an API token too.", "unauthenticated")
-            return url.rstrip("/"), token
+        """Read anew for each request, since a local server may come back on another port, and a sign-in expires."""
+        if self._address:
+            return self._address
+        url = "" if self._home else os.environ.get("OVERNIGHT_URL", "").rstrip("/")
+        token = os.environ.get("OVERNIGHT_TOKEN", "").strip()
+        if url and token and token.isascii() and token.isprintable():
+            return url, token
+        login = saved_login.load()
+        if login and (login["url"] == url or not (url or self._home or os.environ.get("OVERNIGHT_HOME"))):
+            try:
+                return login["url"], saved_login.current_token()
+            except saved_login.LoginFailed as error:
+                raise Refused(f"{error} Run `overnight login`.", "unauthenticated") from None
+        if url:
+            raise Refused("OVERNIGHT_URL is set, so run `overnight login`, or set OVERNIGHT_TOKEN.", "unauthenticated")
         home = self._home or default_home()
         try:
             local = json.loads((home / "local.json").read_bytes())
@@ -92,11 +134,14 @@ class Client:
             ) from None
 
     def _request(self, method: str, path: str, content_type: str = "application/json", **options: Any) -> Json:
+        return read_answer(self._send(method, path, content_type, **options))
+
+    def _send(self, method: str, path: str, content_type: str = "application/json", **options: Any) -> httpx2.Response:
         url, token = self.address()
-        organization = "default" if self._home else os.environ.get("OVERNIGHT_ORGANIZATION") or "default"
+        organization = None if self._home else os.environ.get("OVERNIGHT_ORGANIZATION")
         headers = {
             "Authorization": f"Bearer {token}",
-            "Overnight-Organization": segment(organization),
+            **({"Overnight-Organization": segment(organization)} if organization else {}),
             "Content-Type": content_type,
             # With this, a request whose answer was lost can be sent again.
             "Idempotency-Key": str(uuid4()),
@@ -116,10 +161,10 @@ class Client:
                 if response.status_code != HTTPStatus.SERVICE_UNAVAILABLE or not tries_left:
                     break
             time.sleep(1)
-        return _read(response)
+        return response
 
 
-def _read(response: httpx2.Response) -> Json:
+def read_answer(response: httpx2.Response) -> Json:
     try:
         body: Json = response.json()
         if response.is_success:

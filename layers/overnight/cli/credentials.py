@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from overnight.cli.client import Client, Refused, segment
-from overnight.cli.output import AsJson, show, table
+from overnight.cli.output import AsJson, ProjectOption, show, table
 
 app = typer.Typer(name="credential", help="Keys for model providers and git remotes. They can't be read back.")
 
@@ -39,15 +39,18 @@ def add(
         ),
     ] = None,
     username: Annotated[str | None, typer.Option(help="For git over https, where the forge needs one.")] = None,
+    project: ProjectOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store a key, a token or an ssh private key, from standard input or a prompt."""
+    """Store or rotate a key, a token or an ssh private key, from standard input or a prompt."""
     client = Client()
     client.address()  # so that nobody types a key for a server that isn't there
     secret = _read_secret(kind)
     if kind == Kind.GIT and username is None and ":" in secret and "\n" not in secret.strip():
         username, _, secret = secret.partition(":")
-    stored = client.post("/credentials", kind=kind, secret=secret, base_url=base_url, username=username)
+    stored = client.post(
+        "/credentials", kind=kind, secret=secret, base_url=base_url, username=username, project=project
+    )
     show(stored, as_json, f"Stored the {kind} credential, encrypted.")
 
 
@@ -55,9 +58,9 @@ def add(
 def list_credentials(as_json: AsJson = False) -> None:
     """List the credentials, without their secrets."""
     items = list(Client().every("/credentials"))
-    rows = ((item["id"], item["kind"], item["form"], item["base_url"]) for item in items)
+    rows = ((item["id"], item["kind"], item["form"], item["project"], item["base_url"]) for item in items)
     empty = "There are no credentials. Add one with `overnight credential add anthropic`."
-    show({"items": items}, as_json, lambda _: table(("id", "kind", "form", "for"), rows, empty))
+    show({"items": items}, as_json, lambda _: table(("id", "kind", "form", "project", "for"), rows, empty))
 
 
 @app.command()

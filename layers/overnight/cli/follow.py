@@ -11,7 +11,12 @@ from overnight.cli.output import dollars, indented, tell
 POLL_S = 0.3
 LIVE = ("queued", "running")
 
-_WAITS = {"dependency": "its dependencies", "merge_queue": "its turn to merge", "retry": "its next try"}
+_WAITS = {
+    "project": "its project, which is paused or archived",
+    "dependency": "its dependencies",
+    "merge_queue": "its turn to merge",
+    "retry": "its next try",
+}
 _PREFIXES = {"note": "# ", "command": "$ ", "tool_call": "> ", "message": ""}
 
 
@@ -38,6 +43,8 @@ def polling(look: Callable[[], bool], timeout_s: float | None = None) -> bool:
 def is_settled(ticket: Json) -> bool:
     """It has ended, or will go no further without a person."""
     stranded = any(blocker["state"] == "cancelled" for blocker in ticket["depends_on"])
+    if ticket["waiting_for"] == "project":
+        return True
     return ticket["state"] != "in_progress" and (ticket["state"] != "ready" or stranded)
 
 

@@ -1,15 +1,15 @@
 import os
 import re
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from overnight.cli.client import Client, Json, Refused, segment, without_nones
+from overnight.cli.client import Client, Json, Refused, segment
 from overnight.cli.follow import LIVE, TranscriptReader, polling, render_entry
 from overnight.cli.options import Key, Timeout, seconds
 from overnight.cli.output import AsJson, say, show, table, tell
+from overnight.cli.settings import describe_settings, with_settings
 from overnight_contract.repository import Repository
 
 app = typer.Typer(name="project", help="A project is one repository, with its commands and its policy.")
@@ -17,19 +17,7 @@ app = typer.Typer(name="project", help="A project is one repository, with its co
 _REACH_TIMEOUT_S = 30
 
 
-class Merge(StrEnum):
-    REVIEW = "review"
-    AUTO = "auto"
-
-
 _REPO_HELP = "An https or ssh address, or a path on this machine."
-MergeOption = Annotated[Merge | None, typer.Option(help="review (the default) waits for approval; auto does not.")]
-Setup = Annotated[list[str] | None, typer.Option(metavar="COMMAND", help="Runs first in each sandbox. Repeatable.")]
-Checks = Annotated[list[str] | None, typer.Option(metavar="COMMAND", help="Must pass before a merge. Repeatable.")]
-Hosts = Annotated[list[str] | None, typer.Option(metavar="HOST", help="A host that sandboxes may reach. Repeatable.")]
-Base = Annotated[str | None, typer.Option(metavar="BRANCH", help="Where tickets merge, if not the default branch.")]
-Model = Annotated[str | None, typer.Option(help="The model for every session.")]
-TicketUsd = Annotated[str | None, typer.Option(metavar="N", help="The most that a ticket may cost.")]
 
 
 def _address(repo: str) -> str:
@@ -40,36 +28,17 @@ def _address(repo: str) -> str:
     return f"https://{repo}" if re.fullmatch(r"[\w-]+(\.[\w-]+)+/[^:]+", repo) else repo
 
 
-def _listed(values: list[str] | None) -> list[str] | None:
-    """An empty string is the way to give an empty list."""
-    return None if values is None else [value for value in values if value.strip()]
-
-
 @app.command()
+@with_settings
 def create(
+    settings: Json,
     key: Key,
     repo: Annotated[str, typer.Option(metavar="URL", help=_REPO_HELP)],
-    merge: MergeOption = None,
-    setup: Setup = None,
-    check: Checks = None,
-    allow_host: Hosts = None,
-    base: Base = None,
-    model: Model = None,
-    ticket_budget_usd: TicketUsd = None,
     verify: Annotated[bool, typer.Option(help="Refuse a repository that a host can't reach.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """Create a project."""
     client = Client()
-    settings = without_nones(
-        merge=merge,
-        setup=_listed(setup),
-        checks=_listed(check),
-        allowed_hosts=_listed(allow_host),
-        base_branch=base,
-        model=model,
-        ticket_limits=without_nones(max_usd=ticket_budget_usd),
-    )
     project = client.post("/projects", key=key, repo=_address(repo), settings=settings)
     if verify:
         try:
@@ -136,48 +105,19 @@ def verify(key: Key, timeout: Timeout = None, as_json: AsJson = False) -> None:
 
 
 @app.command()
+@with_settings
 def update(
+    settings: Json,
     key: Key,
     repo: Annotated[str | None, typer.Option(metavar="URL", help=_REPO_HELP)] = None,
-    merge: MergeOption = None,
-    setup: Setup = None,
-    check: Checks = None,
-    allow_host: Hosts = None,
-    denied_path: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="Replaces the default denied paths. Repeatable.")
-    ] = None,
-    base: Base = None,
-    model: Model = None,
-    parallel: Annotated[int | None, typer.Option(metavar="N", help="How many tickets may be in progress.")] = None,
-    ticket_budget_usd: TicketUsd = None,
-    ticket_budget_tokens: Annotated[int | None, typer.Option(metavar="N", help="The most tokens for a ticket.")] = None,
-    max_attempts: Annotated[int | None, typer.Option(metavar="N", help="Implement attempts for a ticket.")] = None,
-    max_steps: Annotated[int | None, typer.Option(metavar="N", help="Model calls for a session.")] = None,
-    max_wall_clock: Annotated[str | None, typer.Option(metavar="TIME", help="For a session or a check: 1h30m.")] = None,
+    rename: Annotated[str | None, typer.Option(metavar="KEY", help="Its tickets' old keys still work.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Change what is given. A repeatable option replaces its whole list, and '' empties it."""
     client, path = Client(), f"/projects/{segment(key)}"
-    settings = without_nones(
-        merge=merge,
-        setup=_listed(setup),
-        checks=_listed(check),
-        allowed_hosts=_listed(allow_host),
-        denied_paths=_listed(denied_path),
-        base_branch=base,
-        model=model,
-        max_parallel_tickets=parallel,
-        ticket_limits=without_nones(
-            max_usd=ticket_budget_usd,
-            max_tokens=ticket_budget_tokens,
-            max_attempts=max_attempts,
-            max_steps=max_steps,
-            max_wall_clock_s=seconds(max_wall_clock, "--max-wall-clock", require_unit=True),
-        ),
-    )
     version = client.get(path)["version"]
-    project = client.patch(path, version=version, repo=repo and _address(repo), settings=settings)
-    if repo or base:
+    project = client.patch(path, version=version, key=rename, repo=repo and _address(repo), settings=settings)
+    if repo or settings.get("base_branch"):
         try:
             project = _reach(client, project)
         except _Unusable as problem:
@@ -195,9 +135,9 @@ def show_project(key: Key, as_json: AsJson = False) -> None:
 def list_projects(as_json: AsJson = False) -> None:
     """List the projects."""
     items = list(Client().every("/projects"))
-    rows = ((item["key"], item["settings"]["merge"], item["repo"]) for item in items)
+    rows = ((item["key"], _status(item), item["settings"]["merge"], item["repo"]) for item in items)
     empty = "There are no projects. Create one with `overnight project create KEY --repo URL`."
-    show({"items": items}, as_json, lambda _: table(("key", "merge", "repository"), rows, empty))
+    show({"items": items}, as_json, lambda _: table(("key", "status", "merge", "repository"), rows, empty))
 
 
 @app.command()
@@ -207,8 +147,39 @@ def delete(key: Key, as_json: AsJson = False) -> None:
     show(project, as_json, f"Deleted {project['key']}.")
 
 
+def _switch(key: str, action: str, as_json: bool) -> None:
+    project = Client().post(f"/projects/{segment(key)}/{action}")
+    show(project, as_json, f"{project['key']} is {_status(project)}.")
+
+
+@app.command()
+def pause(key: Key, as_json: AsJson = False) -> None:
+    """Start nothing new, and end the project's sessions with their work kept."""
+    _switch(key, "pause", as_json)
+
+
+@app.command()
+def resume(key: Key, as_json: AsJson = False) -> None:
+    """Undo `pause`."""
+    _switch(key, "resume", as_json)
+
+
+@app.command()
+def archive(key: Key, as_json: AsJson = False) -> None:
+    """Stop the project's work, and make it read-only."""
+    _switch(key, "archive", as_json)
+
+
+@app.command()
+def restore(key: Key, as_json: AsJson = False) -> None:
+    """Undo `archive`."""
+    _switch(key, "restore", as_json)
+
+
+def _status(project: Json) -> str:
+    return "archived" if project["archived"] else "paused" if project["paused"] else "active"
+
+
 def _describe(project: Json) -> None:
-    settings = dict(project["settings"])
-    settings |= settings.pop("ticket_limits")
-    say(f"{project['key']}  {project['repo']}")
-    table((), ((name, "; ".join(value) if isinstance(value, list) else value) for name, value in settings.items()))
+    say(f"{project['key']}  {project['repo']}  ({_status(project)})")
+    describe_settings(project["settings"])

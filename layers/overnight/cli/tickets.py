@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from overnight.cli.audit import show_events
 from overnight.cli.client import Client, Json, Refused, segment, without_nones
 from overnight.cli.follow import (
     LIVE,
@@ -196,18 +197,7 @@ def logs(
 @app.command()
 def history(key: Key, as_json: AsJson = False) -> None:
     """List what has happened to a ticket, and who did it."""
-    client = Client()
-    items: list[Json] = []
-    page = client.get("/events", ticket=key, limit=200)
-    while page["items"]:
-        items += page["items"]
-        page = client.get("/events", ticket=key, limit=200, cursor=page["next_cursor"])
-    rows = ((item["at"][:19], item["type"], item["actor"][:20], _gist(item["data"])) for item in items)
-    show({"items": items}, as_json, lambda _: table(("at (utc)", "event", "by", "details"), rows))
-
-
-def _gist(data: Json) -> str:
-    return " ".join(str(value) for name, value in data.items() if value and not name.endswith("_id"))[:100]
+    show_events(Client().tail("/events", ticket=key), as_json)
 
 
 def _steer(key: str, action: str, as_json: bool, **body: object) -> None:

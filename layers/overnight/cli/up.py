@@ -3,11 +3,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from overnight.cli.client import Refused, default_home
+from overnight.cli.client import Refused, default_home, without_nones
 from overnight.cli.output import AsJson, show, tell
 from overnight.local.errors import StartupError
 from overnight_contract.protocol import Posture
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 DEFAULT_PORT = 7878
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
-Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="On loopback. 0 takes any that is free.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any that is free.")]
+
+
+def _setting(variable: str, meaning: str) -> Any:
+    return typer.Option(envvar=f"OVERNIGHT_{variable}", help=meaning)
 
 
 def up(
@@ -34,6 +38,18 @@ def up(
     database_url: Annotated[
         str | None, typer.Option(metavar="URL", envvar="OVERNIGHT_DATABASE_URL", help="Your own PostgreSQL.")
     ] = None,
+    listen: Annotated[str, typer.Option(metavar="ADDRESS", help="Anything but loopback needs --issuer.")] = "127.0.0.1",
+    issuer: Annotated[str | None, _setting("OIDC_ISSUER", "Your OpenID Connect issuer's URL.")] = None,
+    client_id: Annotated[str | None, _setting("OIDC_CLIENT_ID", "Its public client for Overnight: overnight.")] = None,
+    audience: Annotated[str | None, _setting("OIDC_AUDIENCE", "If tokens are not for the client itself.")] = None,
+    groups_claim: Annotated[str | None, _setting("OIDC_GROUPS_CLAIM", "Where tokens list groups.")] = None,
+    scopes: Annotated[str | None, _setting("OIDC_SCOPES", "What login asks for: openid email profile.")] = None,
+    platform_admin: Annotated[
+        list[str] | None, typer.Option(metavar="CLAIM=VALUE", help="Such as email=ada@example.com. Repeatable.")
+    ] = None,
+    tls: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A PEM file with a key and its certificates.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run Overnight on this machine, in the foreground, until Ctrl-C."""
@@ -43,10 +59,21 @@ def up(
         from overnight.local.stack import Options
 
         folders = [folder.expanduser().resolve() for folder in tools or []]
-        with running(Options(home or default_home(), port, slots, posture, folders, database_url)) as stack:
+        sign_in = without_nones(
+            oidc_issuer=issuer,
+            oidc_client_id=client_id,
+            oidc_audience=audience,
+            oidc_groups_claim=groups_claim,
+            oidc_scopes=scopes,
+            platform_admins=platform_admin,
+        )
+        options = Options(home or default_home(), port, slots, posture, folders, database_url, listen, tls, sign_in)
+        with running(options) as stack:
             hint = "" if stack.home.path == default_home().resolve() else f" with OVERNIGHT_HOME={stack.home.path}"
             ready = f"Overnight is ready at {stack.url}. Use `overnight` from another terminal{hint}. Ctrl-C stops it."
-            show({"url": stack.url, "home": str(stack.home.path)}, as_json, ready)
+            if issuer:
+                ready += f"\nYour team signs in with: overnight login {stack.team_url}"
+            show({"url": stack.url, "team_url": stack.team_url, "home": str(stack.home.path)}, as_json, ready)
             keep_running(stack)
 
 

@@ -16,6 +16,7 @@ from overnight.core.access.actors import Session
 from overnight.core.access.invoker import Invoker, UseCase, use_case
 from overnight.core.access.permissions import Permission
 from overnight.core.flows.context import ticket_context
+from overnight.core.identity.run_tokens import Audience
 from overnight.core.plane import ControlPlane
 from overnight.core.questions.use_cases import raise_question
 from overnight.core.runs.reporting import report_progress, submit_stage_report
@@ -67,7 +68,7 @@ def _server(invoke: Invoker) -> Server[Any]:
 def create_app(plane: ControlPlane) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         token = Headers(scope=scope).get("authorization", "").partition(" ")[2]
-        invoke = plane.for_token(token)
+        invoke = plane.for_token(token, Audience.TRACKER)
         try:
             await to_thread.run_sync(invoke, _connect, Nothing())
         except OvernightError as error:

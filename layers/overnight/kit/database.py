@@ -1,6 +1,6 @@
 """Postgres: a pool, and transactions that always run as one of two restricted roles."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -48,6 +48,10 @@ class Tx:
             role=TENANT_ROLE if organization_id else SYSTEM_ROLE,
             id=str(organization_id or ""),
         )
+
+    def show_only(self, project_ids: Iterable[UUID]) -> None:
+        """Make SQL's is_visible() false for every other project."""
+        self.execute("select set_config('overnight.projects', %(ids)s::uuid[]::text, true)", ids=list(project_ids))
 
     def execute(self, query: str, /, **params: object) -> int:
         return self._connection.execute(query, {"now": self.now, **params}).rowcount

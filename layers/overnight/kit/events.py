@@ -1,7 +1,7 @@
 """The event log: what happened, written in the transaction that made it happen."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, LiteralString, Protocol
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -10,9 +10,23 @@ from overnight.kit.database import Tx, as_json
 from overnight.kit.paging import PageQuery
 
 
+class Author(Protocol):
+    """Whoever acts. Its text is what the log calls it."""
+
+    @property
+    def id(self) -> UUID | None: ...
+
+    @property
+    def via(self) -> str | None: ...
+
+
 class Event(BaseModel):
     type: str
     actor: str
+    actor_id: UUID | None
+    via: str | None
+    on_behalf_of: str | None
+    project_id: UUID | None
     subject_id: UUID
     data: dict[str, Any]
     at: datetime
@@ -23,36 +37,38 @@ class EventPage(BaseModel):
     next_cursor: str  # never null: the log has no last page
 
 
-def record(tx: Tx, actor: object, event_type: str, subject_id: UUID, **data: object) -> None:
+def record(tx: Tx, actor: Author, event_type: str, subject_id: UUID, /, **data: object) -> None:
+    """The database fills in the project, and for whom it was done, where the subject is a ticket or a project."""
     tx.execute(
-        "insert into event (type, actor, subject_id, data, at)"
-        " values (%(type)s, %(actor)s, %(subject_id)s, %(data)s, %(now)s)",
+        "insert into event (type, actor, actor_id, via, subject_id, data, at)"
+        " values (%(type)s, %(actor)s, %(actor_id)s, %(via)s, %(subject_id)s, %(data)s, %(now)s)",
         type=event_type,
         actor=str(actor),
+        actor_id=actor.id,
+        via=actor.via,
         subject_id=subject_id,
         data=as_json(data),
     )
 
 
-def tail(tx: Tx, query: PageQuery, subject_id: UUID | None = None) -> EventPage:
-    """The events after a cursor.
+def tail(tx: Tx, query: PageQuery, condition: LiteralString = "true", **params: object) -> EventPage:
+    """The events after a cursor that meet a condition.
 
     Sequence numbers are drawn before the commit, so a reader that followed them would skip an event that commits
     late. This follows transaction ids instead, and stops short of the oldest transaction that is still open.
     """
     transaction, seq = query.position(0, 0)
     rows = tx.rows(
-        """
+        f"""
         select * from event
         where (transaction_id, seq) > (%(transaction)s::text::xid8, %(seq)s)
-          and transaction_id < pg_snapshot_xmin(pg_current_snapshot())
-          and (%(subject_id)s::uuid is null or subject_id = %(subject_id)s)
+          and transaction_id < pg_snapshot_xmin(pg_current_snapshot()) and {condition}
         order by transaction_id, seq limit %(limit)s
         """,
         transaction=transaction,
         seq=seq,
-        subject_id=subject_id,
         limit=query.limit,
+        **params,
     )
     if rows:
         transaction, seq = rows[-1]["transaction_id"], rows[-1]["seq"]

@@ -9,6 +9,8 @@ from mangum import Mangum
 
 from overnight.kit.lambdas import Handler, LambdaEvent
 
+# Any other type would leave as base64, which API Gateway passes on as it is.
+_TEXT_TYPES = ["text/", "application/json", "application/x-ndjson"]
 _thread = threading.local()
 
 
@@ -18,6 +20,6 @@ def serve(app: Any) -> Handler:
         if not hasattr(_thread, "loop"):
             _thread.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(_thread.loop)
-        return Mangum(app, lifespan="off")(event, context)  # type: ignore[arg-type]
+        return Mangum(app, lifespan="off", text_mime_types=_TEXT_TYPES)(event, context)  # type: ignore[arg-type]
 
     return handler

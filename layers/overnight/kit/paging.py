@@ -10,6 +10,7 @@ from overnight.kit.errors import Invalid
 from overnight.kit.fields import Input
 
 T = TypeVar("T")
+Cursor = Annotated[str, Field(pattern=r"^[0-9]{1,18}(\.[0-9]{1,18})?$")]
 
 
 class Page(BaseModel, Generic[T]):
@@ -18,7 +19,7 @@ class Page(BaseModel, Generic[T]):
 
 
 class PageQuery(Input):
-    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,18}(\.[0-9]{1,18})?$")] | None = None
+    cursor: Cursor | None = None
     limit: Annotated[int, Field(ge=1, le=200)] = 50
 
     def position(self, *start: int) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from uuid import uuid4
 
 import uvicorn
@@ -53,7 +54,7 @@ def proxy_event(request: Request, route: str, body: bytes) -> LambdaEvent:
     }
 
 
-def create_front(functions: Functions) -> ASGIApp:
+def create_front(functions: Functions, *, streaming: bool = True) -> ASGIApp:
     # Its own threads, so that a burst of API calls can't keep the gateway from settling.
     threads = CapacityLimiter(32)
 
@@ -76,7 +77,7 @@ def create_front(functions: Functions) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
         function = next((each for each in FUNCTIONS if each.route and path.startswith(f"{each.route}/")), None)
-        if function is None:
+        if function is None or (function.streams and not streaming):
             missing = error_response(NotFound("There is nothing at this address."), str(uuid4()))
             await (PlainTextResponse(_GREETING) if path == "/" else missing)(scope, receive, send)
         elif function.streams:
@@ -92,11 +93,14 @@ def create_front(functions: Functions) -> ASGIApp:
 
 
 @contextmanager
-def serving(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
+def serving(app: ASGIApp, listener: socket.socket, tls: Path | None = None) -> Iterator[str]:
     """Yields the URL. The listener already queues connections, so there is nothing to wait for."""
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    address, port = listener.getsockname()[:2]
+    host = socket.gethostname() if address in ("0.0.0.0", "::") else f"[{address}]" if ":" in address else address
+    url = f"{'https' if tls else 'http'}://{host}:{port}"
     config = uvicorn.Config(
         app,
+        ssl_certfile=tls,
         lifespan="off",
         ws="none",
         log_config=None,

@@ -1,26 +1,16 @@
 """The folder that holds all of one local Overnight's state."""
 
 import json
-import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from overnight.core.identity.people import TOKEN_PREFIX
+from overnight.core.identity.api_tokens import TOKEN_PREFIX
+from overnight.kit.files import write_private
 from overnight.kit.tokens import new_token
 from overnight.local.errors import StartupError
 from overnight_host.programs import try_lock
-
-
-def write_private(path: Path, content: bytes) -> None:
-    """Whole or not at all, and for this user only."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 class Home:

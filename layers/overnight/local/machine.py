@@ -37,9 +37,9 @@ def check_sandbox(posture: Posture, tools: Sequence[Path], progress: Progress) -
         raise StartupError(f"There is no sandbox. {error}{fix}") from None
 
 
-def listen(port: int) -> socket.socket:
+def listen(port: int, address: str = "127.0.0.1") -> socket.socket:
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0].lower()
         raise StartupError(f"Port {port} can't be used: {cause}. Choose another with --port.") from None

@@ -1,25 +1,27 @@
 """Starts every part of Overnight in order, and stops them in reverse."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+from typing import Any
 
 import psycopg
 from aws_lambda_powertools import Logger
 
-from overnight.core.access.permissions import Role
 from overnight.core.hosts import use_cases as hosts
-from overnight.core.identity import people
-from overnight.core.identity.run_tokens import newest_signing_key
+from overnight.core.identity import api_tokens
+from overnight.core.identity.signing_keys import current_key
 from overnight.core.plane import ControlPlane
+from overnight.core.tenancy.platform import open_own_network
 from overnight.core.worker import sweep
 from overnight.kit.aws import Sqs, StepFunctions
 from overnight.kit.database import Database
 from overnight.kit.errors import OvernightError
+from overnight.kit.fields import Nothing
 from overnight.kit.services import Services
 from overnight.kit.settings import Settings
 from overnight.kit.tokens import new_token, token_hash
@@ -27,6 +29,7 @@ from overnight.kit.vault import LocalMasterKey, Undecryptable, Vault
 from overnight.local import machine
 from overnight.local.engine import LocalEngine, run_engine
 from overnight.local.errors import StartupError
+from overnight.local.exposure import check_exposure
 from overnight.local.front import create_front, serving
 from overnight.local.functions import Functions
 from overnight.local.home import FolderBlobs, Home
@@ -38,6 +41,8 @@ from overnight_contract.protocol import Posture
 from overnight_host import programs
 from overnight_host.sandboxes.process import WARNING as NO_SANDBOX_WARNING
 
+_LOOPBACK = "127.0.0.1"
+
 
 @dataclass(frozen=True)
 class Options:
@@ -47,11 +52,15 @@ class Options:
     posture: Posture = Posture.BUBBLEWRAP
     tools: Sequence[Path] = ()
     database_url: str | None = None
+    address: str = _LOOPBACK
+    tls: Path | None = None
+    sign_in: Mapping[str, Any] = field(default_factory=dict)  # those of Settings' fields
 
 
 @dataclass(frozen=True)
 class Stack:
     url: str
+    team_url: str
     token: str
     home: Home
     steward: StewardProcess
@@ -72,9 +81,13 @@ def run_stack(options: Options, progress: programs.Progress) -> Iterator[Stack]:
 
 
 def _start(started: ExitStack, options: Options, progress: programs.Progress) -> Stack:
+    check_exposure(options.address, options.sign_in, options.tls, options.posture, progress)
     home = Home(options.home)
     started.enter_context(home.owned())
-    listener = started.enter_context(machine.listen(options.port))
+    team_listener = started.enter_context(machine.listen(options.port, options.address))
+    # The steward and the local admin always have a plain way in, on loopback.
+    is_plain = options.address == _LOOPBACK and not options.tls
+    listener = team_listener if is_plain else started.enter_context(machine.listen(0))
     machine.check_git()
     machine.check_sandbox(options.posture, options.tools, progress)
     if options.posture == Posture.PROCESS:
@@ -83,7 +96,7 @@ def _start(started: ExitStack, options: Options, progress: programs.Progress) ->
 
     database_url = options.database_url or started.enter_context(run_postgres(home.postgres, progress))
     engine = started.enter_context(run_engine())
-    services = _services(home, engine, database_url)
+    services = _services(home, engine, database_url, options.sign_in)
     started.callback(services.database.close)
     functions = Functions(services)
     functions.invoke("migrate", {})
@@ -91,16 +104,19 @@ def _start(started: ExitStack, options: Options, progress: programs.Progress) ->
     engine.flow_function = partial(functions.invoke, "flow")
 
     plane, admin_token, host_token = ControlPlane(services), home.admin_token(), new_token(hosts.TOKEN_PREFIX)
-    admin = people.Admission(
-        name="admin", role=Role.PLATFORM_ADMIN, token_name="local", token_hash=token_hash(admin_token)
+    system = plane.as_system()
+    system(api_tokens.admit_local_admin, api_tokens.Hashed(hash=token_hash(admin_token)))
+    system(
+        hosts.enrol_local_host,
+        hosts.Enrolment(name=hosts.LOCAL_HOST, pool=DEFAULT_POOL, token_hash=token_hash(host_token)),
     )
-    plane.as_system()(people.admit_person, admin)
-    plane.as_system()(
-        hosts.enrol_host, hosts.Enrolment(name="local", pool=DEFAULT_POOL, token_hash=token_hash(host_token))
-    )
+    system(open_own_network, Nothing())
     sweep(plane, after_restart=True)
 
-    url = started.enter_context(serving(create_front(functions), listener))
+    url = team_url = started.enter_context(serving(create_front(functions), listener))
+    if not is_plain:
+        # The gateway's connections belong to one event loop, and only sessions on this machine need it.
+        team_url = started.enter_context(serving(create_front(functions, streaming=False), team_listener, options.tls))
     started.enter_context(
         triggering(functions, engine.clients["sqs"], {WORKER_QUEUE: services.settings.worker_queue_url})
     )
@@ -120,10 +136,10 @@ def _start(started: ExitStack, options: Options, progress: programs.Progress) ->
     started.callback(steward.stop)
     steward.start()
     home.announce(url, admin_token)
-    return Stack(url, admin_token, home, steward)
+    return Stack(url, team_url, admin_token, home, steward)
 
 
-def _services(home: Home, engine: LocalEngine, database_url: str) -> Services:
+def _services(home: Home, engine: LocalEngine, database_url: str, sign_in: Mapping[str, Any]) -> Services:
     handler = RotatingFileHandler(home.logs / "overnight.log", maxBytes=20_000_000, backupCount=2, encoding="utf-8")
     logger = Logger(service="overnight", logger_handler=handler)
     # Libraries' warnings go to the same file, and not to the terminal.
@@ -134,6 +150,7 @@ def _services(home: Home, engine: LocalEngine, database_url: str) -> Services:
         worker_queue_url=engine.create_queue(WORKER_QUEUE),
         pool_queue_urls={DEFAULT_POOL: engine.create_queue(f"pool-{DEFAULT_POOL}")},
         allow_local_repositories=True,
+        **sign_in,
     )
     return Services(
         settings=settings,
@@ -149,6 +166,6 @@ def _services(home: Home, engine: LocalEngine, database_url: str) -> Services:
 
 def _check_master_key(home: Home, services: Services) -> None:
     try:
-        newest_signing_key(services.database, services.vault)
+        current_key(services.database, services.vault)
     except Undecryptable:
         raise StartupError(f"{home.key_file} is not the key of this database. Restore it from a backup.") from None

@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from uuid import UUID
 
 from overnight.core.access.permissions import Permission
@@ -6,13 +7,27 @@ from overnight.core.access.permissions import Permission
 
 @dataclass(frozen=True, kw_only=True)
 class Actor:
-    organization_id: UUID | None  # None: works across organizations
+    organization_id: UUID | None  # None: works across organizations, or has a role in none
     permissions: frozenset[Permission]
+    project_permissions: Mapping[UUID, frozenset[Permission]] = field(default_factory=dict)
+    id: UUID | None = None
+    via: str | None = None
+
+    def may(self, permission: Permission, project_id: UUID | None = None) -> bool:
+        granted = self.project_permissions.get(project_id, frozenset()) if project_id else frozenset()
+        return permission in self.permissions | granted
+
+    def may_somewhere(self, permission: Permission) -> bool:
+        return any(self.may(permission, project_id) for project_id in (None, *self.project_permissions))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Person(Actor):
+    id: UUID
     name: str
+    organization: str  # the one that was asked for, whether or not it is theirs
+    organization_is_archived: bool
+    may_issue_tokens: bool
 
     def __str__(self) -> str:
         return f"person:{self.name}"
@@ -25,7 +40,6 @@ class Session(Actor):
     run_id: UUID
     ticket_id: UUID
     project_id: UUID
-    permissions: frozenset[Permission] = frozenset({Permission.WORK_OWN_TICKET})
 
     def __str__(self) -> str:
         return f"run:{self.run_id}"

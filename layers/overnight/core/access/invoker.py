@@ -5,15 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, Protocol, TypeVar, get_type_hints
+from uuid import UUID
 
 from psycopg.types.json import Jsonb
 from pydantic import BaseModel, TypeAdapter
 
-from overnight.core.access.actors import Actor
-from overnight.core.access.permissions import Permission
+from overnight.core.access.actors import Actor, Person
+from overnight.core.access.permissions import PLATFORM_WIDE, Permission
 from overnight.kit.database import Database, Tx
-from overnight.kit.errors import Conflict, Forbidden
+from overnight.kit.errors import Conflict, Forbidden, NotFound
 from overnight.kit.outbox import Dispatcher
 
 In = TypeVar("In", bound=BaseModel)
@@ -22,10 +23,32 @@ Out = TypeVar("Out")
 IDEMPOTENCY_KEYS_LAST = timedelta(days=7)
 
 
+class Target(Protocol):
+    """The project that a use case is about."""
+
+    @property
+    def id(self) -> UUID: ...
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def archived(self) -> bool: ...
+
+
+Locator = Callable[[Tx, Any], Target | None]
+
+
+def any_project(tx: Tx, data: object) -> None:
+    """For a use case about several projects. It reads through is_visible(), and calls `require` before it writes."""
+
+
 @dataclass(frozen=True)
 class UseCase(Generic[In, Out]):
     function: Callable[[Tx, Any, In], Out]
     permission: Permission
+    on: Locator | None
+    while_archived: bool
 
     @property
     def name(self) -> str:
@@ -41,9 +64,41 @@ class UseCase(Generic[In, Out]):
         return TypeAdapter(get_type_hints(self.function)["return"])
 
 
-def use_case(permission: Permission) -> Callable[[Callable[[Tx, Any, In], Out]], UseCase[In, Out]]:
-    """Declare a function of a transaction, an actor and an input. It never commits, and never uses the network."""
-    return lambda function: UseCase(function, permission)
+def use_case(
+    permission: Permission, *, on: Locator | None = None, while_archived: bool = False
+) -> Callable[[Callable[[Tx, Any, In], Out]], UseCase[In, Out]]:
+    """Declare a function of a transaction, an actor and an input. It never commits, and never uses the network.
+
+    With `on`, a role in the project that it finds is enough. Without, the role must cover the organization.
+    """
+    always = while_archived or permission == Permission.READ or permission in PLATFORM_WIDE
+    return lambda function: UseCase(function, permission, on, always)
+
+
+def require(actor: Actor, permission: Permission, project: Target | None, *, while_archived: bool = False) -> None:
+    if not actor.may(permission, project.id if project else None):
+        raise Forbidden(f"{actor} lacks the permission '{permission}'" + (f" in {project.key}." if project else "."))
+    if project and project.archived and not while_archived:
+        raise Conflict(f"{project.key} is archived. Restore it first.", code="archived")
+
+
+def _authorize(tx: Tx, actor: Actor, case: UseCase[In, Out], data: In) -> None:
+    if case.permission in PLATFORM_WIDE or not isinstance(actor, Person):
+        require(actor, case.permission, None)
+        if actor.organization_id and case.permission not in PLATFORM_WIDE:
+            tx.enter(actor.organization_id)
+        return
+    if actor.organization_id is None:
+        raise NotFound(f"You have no organization named {actor.organization}.")
+    tx.enter(actor.organization_id)
+    if not actor.may(Permission.READ):
+        tx.show_only(actor.project_permissions)
+    if case.on is None or not actor.may_somewhere(case.permission):
+        require(actor, case.permission, None)
+    elif case.on is not any_project:
+        require(actor, case.permission, case.on(tx, data), while_archived=case.while_archived)
+    if actor.organization_is_archived and not case.while_archived:
+        raise Conflict(f"The organization {actor.organization} is archived. Restore it first.", code="archived")
 
 
 @dataclass(frozen=True)
@@ -58,10 +113,7 @@ class Invoker:
     def __call__(self, case: UseCase[In, Out], data: In) -> Out:
         with self.database.transaction() as tx:
             actor = self.authenticate(tx)
-            if case.permission not in actor.permissions:
-                raise Forbidden(f"{actor} lacks the permission '{case.permission}', which {case.name} needs.")
-            if actor.organization_id:
-                tx.enter(actor.organization_id)
+            _authorize(tx, actor, case, data)
             if self.idempotency_key:
                 result = _once(tx, actor, self.idempotency_key, case, data)
             else:
@@ -76,9 +128,13 @@ class Invoker:
 
 def _once(tx: Tx, actor: Actor, key: str, case: UseCase[In, Out], data: In) -> Out:
     fingerprint = hashlib.sha256(f"{case.name} {data.model_dump_json(exclude_unset=True)}".encode()).hexdigest()
-    tx.lock(f"request/{actor}/{key}")
+    caller = str(actor.id or actor)  # two people can have one name
+    tx.lock(f"request/{caller}/{key}")
     for earlier in tx.rows(
-        "select * from idempotent_request where actor = %(actor)s and key = %(key)s", actor=str(actor), key=key
+        "select * from idempotent_request where actor = %(actor)s and key = %(key)s"
+        " and organization_id is not distinct from current_organization()",
+        actor=caller,
+        key=key,
     ):
         if earlier["fingerprint"] != fingerprint:
             raise Conflict("That Idempotency-Key was used for another request.", code="idempotency_key_reused")
@@ -87,7 +143,7 @@ def _once(tx: Tx, actor: Actor, key: str, case: UseCase[In, Out], data: In) -> O
     tx.execute(
         "insert into idempotent_request (actor, key, fingerprint, response, created_at)"
         " values (%(actor)s, %(key)s, %(fingerprint)s, %(response)s, %(now)s)",
-        actor=str(actor),
+        actor=caller,
         key=key,
         fingerprint=fingerprint,
         response=Jsonb(case.output.dump_python(result, mode="json")),

@@ -2,6 +2,7 @@ from enum import StrEnum
 
 
 class Permission(StrEnum):
+    OWN_ACCOUNT = "own_account"  # anyone who has signed in
     READ = "read"
     PLAN = "plan"
     STEER = "steer"
@@ -9,6 +10,7 @@ class Permission(StrEnum):
     ADMINISTER = "administer"
     ADMINISTER_PLATFORM = "administer_platform"
     # No person holds these.
+    CALL_MODELS = "call_models"
     WORK_OWN_TICKET = "work_own_ticket"
     HOST_RUNS = "host_runs"
     DRIVE = "drive"
@@ -22,7 +24,7 @@ class Role(StrEnum):
     PLATFORM_ADMIN = "platform-admin"
 
 
-_VIEWER = frozenset({Permission.READ})
+_VIEWER = frozenset({Permission.OWN_ACCOUNT, Permission.READ})
 _ENGINEER = _VIEWER | {Permission.PLAN, Permission.STEER}
 _APPROVER = _ENGINEER | {Permission.APPROVE}
 _ORGANIZATION_ADMIN = _APPROVER | {Permission.ADMINISTER}
@@ -34,3 +36,6 @@ GRANTS = {
     Role.ORGANIZATION_ADMIN: _ORGANIZATION_ADMIN,
     Role.PLATFORM_ADMIN: _ORGANIZATION_ADMIN | {Permission.ADMINISTER_PLATFORM},
 }
+
+# Use cases with these are about no one organization, and run as the system's database role.
+PLATFORM_WIDE = frozenset({Permission.OWN_ACCOUNT, Permission.ADMINISTER_PLATFORM})

@@ -3,9 +3,12 @@
 from fastapi import APIRouter, FastAPI
 
 from overnight.core.api.errors import ErrorBody, install_error_handling
+from overnight.core.audit import routes as audit
 from overnight.core.budgets import routes as budgets
 from overnight.core.credentials import routes as credentials
 from overnight.core.flows import routes as flows
+from overnight.core.hosts import routes as hosts
+from overnight.core.identity import routes as identity
 from overnight.core.inbox import routes as inbox
 from overnight.core.intake import routes as intake
 from overnight.core.merging import routes as merging
@@ -17,6 +20,9 @@ PREFIX = "/api/v1"
 
 _ROUTERS: tuple[APIRouter, ...] = (
     tenancy.router,
+    identity.router,
+    hosts.router,
+    audit.router,
     credentials.router,
     flows.router,
     intake.router,

@@ -66,15 +66,15 @@ def budget_of(tx: Tx, scope_id: UUID) -> Budget:
     return tx.one(Budget, "select * from budget where scope_id = %(id)s", id=scope_id)
 
 
-@use_case(Permission.WORK_OWN_TICKET)
+@use_case(Permission.CALL_MODELS)
 def admit_free_call(tx: Tx, session: Session, _: Nothing) -> StoredCredential:
     """For what providers don't charge for, such as counting tokens."""
-    return _provider_key(tx)
+    return _provider_key(tx, session)
 
 
-@use_case(Permission.WORK_OWN_TICKET)
+@use_case(Permission.CALL_MODELS)
 def reserve(tx: Tx, session: Session, data: Reserve) -> Reservation:
-    credential = _provider_key(tx)
+    credential = _provider_key(tx, session)
     call_id = tx.value(
         """
         with held as (
@@ -129,8 +129,8 @@ def estimate_abandoned_calls(tx: Tx, *, every: bool = False) -> None:
     )
 
 
-def _provider_key(tx: Tx) -> StoredCredential:
-    if credential := provider_key(tx):
+def _provider_key(tx: Tx, session: Session) -> StoredCredential:
+    if credential := provider_key(tx, session.project_id):
         return credential
     raise Conflict(MISSING_KEY, code="missing_key")
 

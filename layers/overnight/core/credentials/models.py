@@ -6,6 +6,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, SecretStr, StringConstraints, model_validator
 
+from overnight.core.tenancy.models import ProjectKey
 from overnight.kit.fields import Input, Line
 from overnight.kit.vault import Sealed, Vault
 from overnight_contract.repository import Repository
@@ -27,6 +28,7 @@ class Credential(BaseModel):
     """A credential as people see it: never with its secret."""
 
     id: UUID
+    project: str | None = Field(description="Null: for every project that has none of its own.")
     kind: CredentialKind
     form: Form
     base_url: str | None
@@ -34,20 +36,26 @@ class Credential(BaseModel):
     updated_at: datetime
 
 
-class StoredCredential(Credential):
+class StoredCredential(BaseModel):
     organization_id: UUID
+    project_id: UUID | None
+    kind: CredentialKind
+    base_url: str | None
+    username: str | None
     secret: Sealed
+    private_hosts: list[str]  # the platform's exceptions to the rule against private addresses
 
     def reveal(self, vault: Vault) -> str:
-        return vault.open(self.secret, sealing_context(self.organization_id, self.kind, self.base_url))
+        return vault.open(self.secret, sealing_context(self.organization_id, self.project_id, self.kind, self.base_url))
 
 
-def sealing_context(organization_id: UUID, kind: CredentialKind, base_url: str | None) -> str:
+def sealing_context(organization_id: UUID, project_id: UUID | None, kind: CredentialKind, base_url: str | None) -> str:
     # The address is part of it, so that editing the row can't send the secret elsewhere.
-    return f"credential/{organization_id}/{kind}/{base_url or ''}"
+    return f"credential/{organization_id}/{project_id or ''}/{kind}/{base_url or ''}"
 
 
 class NewCredential(Input):
+    project: ProjectKey | None = Field(None, description="For this project alone, in place of the organization's.")
     kind: CredentialKind
     secret: Annotated[SecretStr, Field(min_length=1, max_length=20_000)]
     base_url: Annotated[str, StringConstraints(max_length=1_000, pattern=r"^[!-~]+$")] | None = Field(

@@ -13,7 +13,7 @@ router = APIRouter(prefix="/credentials", tags=["credentials"])
 
 @router.post("", status_code=201)
 def add_credential(data: NewCredential, invoke: Invoke, outside: Outside) -> Credential:
-    """Store a secret, replacing the one for the same purpose. It can't be read back."""
+    """Store a secret, rotating the one for the same purpose. It can't be read back."""
     return use_cases.add_credential(invoke, outside.vault, data)
 
 

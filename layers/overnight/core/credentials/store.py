@@ -1,3 +1,5 @@
+from uuid import UUID
+
 from overnight.core.credentials.models import CredentialKind, Form, StoredCredential
 from overnight.kit.database import Tx
 from overnight_contract.repository import Repository
@@ -5,18 +7,29 @@ from overnight_contract.repository import Repository
 MISSING_KEY = "There is no model provider key. Add one with `overnight credential add anthropic`."
 
 
-def provider_key(tx: Tx) -> StoredCredential | None:
-    return tx.first(StoredCredential, "select * from credential where kind = %(kind)s", kind=CredentialKind.ANTHROPIC)
+# A project's own come first, then those with the longest address.
+_FOR_PROJECT = """
+    select credential.*, platform.private_hosts from credential, platform
+    where kind = %(kind)s and form = %(form)s and (project_id is null or project_id = %(project_id)s)
+    order by project_id nulls last, length(base_url) desc nulls last
+"""
 
 
-def git_credential(tx: Tx, url: str) -> StoredCredential | None:
+def provider_key(tx: Tx, project_id: UUID) -> StoredCredential | None:
+    return tx.first(
+        StoredCredential, _FOR_PROJECT, kind=CredentialKind.ANTHROPIC, form=Form.TOKEN, project_id=project_id
+    )
+
+
+def git_credential(tx: Tx, project_id: UUID, url: str) -> StoredCredential | None:
     """The credential whose address is the longest start of the repository's."""
     repository = Repository.parse(url)
     if repository.transport == "local":
         return None
     candidates = tx.all(
         StoredCredential,
-        "select * from credential where kind = %(kind)s and form = %(form)s order by length(base_url) desc nulls last",
+        _FOR_PROJECT,
+        project_id=project_id,
         kind=CredentialKind.GIT,
         form=Form.SSH_KEY if repository.transport == "ssh" else Form.TOKEN,
     )

@@ -45,7 +45,7 @@ def advance(tx: Tx, actor: System, execution: Execution) -> Next:
         overdue_at=tx.now + store.SILENCE,
     )
     if wait.step != Step.DONE and ticket.state != TicketState.PAUSED:
-        waiting = wait.step == Step.AWAIT_PERSON
+        waiting = wait.step == Step.AWAIT_PERSON and questions.open_request(tx, ticket.id)
         tracker.set_state(tx, actor, ticket, TicketState.WAITING if waiting else TicketState.IN_PROGRESS)
     return wait
 

@@ -78,7 +78,7 @@ def gather(situation: Situation) -> TicketContext:
         acceptance=spec.acceptance,
         checks=required_checks(situation.project, ticket),
         write_paths=spec.write_paths,
-        denied_paths=[*situation.project.settings.denied_paths, *spec.denied_paths],
+        denied_paths=[*situation.project.settings.all_denied_paths, *spec.denied_paths],
         depends_on=[f"{blocker.key}: {blocker.title}" for blocker in dependencies.blockers(tx, ticket.id)],
         earlier_runs=[_recall(run, in_full=run is earlier[-1]) for run in earlier],
         answers=[

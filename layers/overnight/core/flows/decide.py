@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from overnight.core.credentials.store import MISSING_KEY
 from overnight.core.flows.models import Next, Place, Step
+from overnight.core.hosts.pools import POOL_REFUSES
 from overnight.core.merging.gate import EvidenceKind
 from overnight.core.pipelines.models import Pipeline, StageKind
 from overnight.core.questions.models import Ask, RequestKind
@@ -27,8 +28,9 @@ class Facts:
     run: RunRecord | None
     backoff: Backoff
     max_attempts: int
-    held_by_person: bool  # paused, or a request is open
+    held_by_person: bool  # it or its project is paused, or a request is open
     has_provider_key: bool
+    pool_admits: bool
     # These three matter only at the merge stage.
     missing_verdicts: list[EvidenceKind]
     may_have_landed: bool
@@ -87,6 +89,8 @@ def decide(facts: Facts) -> Action:
         return Next(step=Step.BACKOFF, timeout_s=math.ceil((place.not_before - facts.now).total_seconds()))
     if stage.writes and place.attempts_made - place.attempts_forgiven >= facts.max_attempts:
         return AskForAttempts()
+    if not facts.pool_admits:
+        return Move(place, Ask(RequestKind.CONFIGURATION, POOL_REFUSES))
     if stage.kind == StageKind.AGENT and not facts.has_provider_key:
         return Move(place, Ask(RequestKind.CONFIGURATION, MISSING_KEY, Failure.MISSING_KEY))
     if stage.kind == StageKind.MERGE:

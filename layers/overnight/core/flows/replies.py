@@ -19,7 +19,7 @@ from overnight.core.tenancy.store import project_by_id
 from overnight.core.tracker import store as tracker
 from overnight.core.tracker.models import TicketRecord, TicketRef, TicketState
 from overnight.kit.database import Tx
-from overnight.kit.errors import Conflict
+from overnight.kit.errors import Conflict, Forbidden
 from overnight.kit.fields import Input, Nothing, Paragraph, UsdLimit
 from overnight_contract.protocol import Failure
 from overnight_contract.repository import CommitId
@@ -87,7 +87,7 @@ def carry_on(situation: Situation, actor: Actor, request: RequestRecord, answer:
     store.wake(tx, flow)
 
 
-@use_case(Permission.APPROVE)
+@use_case(Permission.APPROVE, on=tracker.ticket_project)
 def approve_ticket(tx: Tx, actor: Actor, data: Approval) -> Ticket:
     situation, request = _judge(tx, actor, data.ticket, passed=True)
     if data.commit not in (None, request.commit):
@@ -96,7 +96,7 @@ def approve_ticket(tx: Tx, actor: Actor, data: Approval) -> Ticket:
     return view(tx, situation.ticket.id)
 
 
-@use_case(Permission.APPROVE)
+@use_case(Permission.APPROVE, on=tracker.ticket_project)
 def reject_ticket(tx: Tx, actor: Actor, data: Rejection) -> Ticket:
     situation, request = _judge(tx, actor, data.ticket, passed=False)
     flow = situation.flow
@@ -126,6 +126,8 @@ def _judge(tx: Tx, actor: Actor, key: str, *, passed: bool) -> tuple[Situation, 
     situation, request = waiting
     if request.kind != RequestKind.APPROVAL or request.commit is None:
         raise wrong_reply(ticket, request)
+    if passed and situation.project.settings.separate_approver and actor.id in ticket.author_ids:
+        raise Forbidden(f"You wrote {ticket.key}, so someone else must approve it.", code="own_ticket")
     evidence = Evidence(kind=EvidenceKind.APPROVAL, passed=passed, commit=request.commit, given_by=str(actor))
     merging.add_evidence(tx, situation.flow.id, evidence)
     return waiting

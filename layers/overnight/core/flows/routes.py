@@ -67,5 +67,5 @@ def cancel_ticket(key: TicketKey, invoke: Invoke) -> Ticket:
 
 @router.get("/events")
 def list_events(query: Annotated[tickets.EventQuery, Query()], invoke: Invoke) -> EventPage:
-    """The organization's event log, or one ticket's part of it. Following the cursor misses nothing."""
+    """What happens in your projects, or to one ticket. Following the cursor misses nothing."""
     return invoke(tickets.list_events, query)

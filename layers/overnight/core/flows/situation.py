@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from overnight.core.credentials.store import provider_key
 from overnight.core.flows.decide import Facts
 from overnight.core.flows.models import Flow
+from overnight.core.hosts.pools import pool_admits
 from overnight.core.merging import store as merging
 from overnight.core.merging.gate import Gate
 from overnight.core.pipelines.models import StageKind
@@ -60,8 +61,11 @@ class Situation:
             run=runs.by_id(tx, place.run_id, lock=True) if place.run_id else None,
             backoff=self.ticket.spec.backoff,
             max_attempts=self.limits.max_attempts,
-            held_by_person=self.ticket.state == TicketState.PAUSED or bool(questions.open_request(tx, self.ticket.id)),
-            has_provider_key=provider_key(tx) is not None,
+            held_by_person=self.project.is_held
+            or self.ticket.state == TicketState.PAUSED
+            or bool(questions.open_request(tx, self.ticket.id)),
+            has_provider_key=provider_key(tx, self.project.id) is not None,
+            pool_admits=pool_admits(tx, self.project.pool),
             missing_verdicts=self.gate().missing_verdicts(place.head or "") if about_to_merge else [],
             may_have_landed=about_to_merge and bool(merging.open_landings(tx, flow.id)),
             lane_is_busy=about_to_merge and runs.lane_is_busy(tx, self.lane),

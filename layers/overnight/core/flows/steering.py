@@ -1,6 +1,8 @@
 """Pausing, resuming, retrying and cancelling. Each changes the record, then wakes the flow to read it."""
 
-from overnight.core.access.actors import Actor
+from contextlib import suppress
+
+from overnight.core.access.actors import Actor, System
 from overnight.core.access.invoker import use_case
 from overnight.core.access.permissions import Permission
 from overnight.core.flows import replies, store
@@ -12,32 +14,35 @@ from overnight.core.questions.models import RequestKind, RequestStatus
 from overnight.core.runs import store as runs
 from overnight.core.runs.models import RunRecord, RunStatus
 from overnight.core.runs.verdict import Verdict
+from overnight.core.tenancy.store import all_projects
 from overnight.core.tracker import store as tracker
 from overnight.core.tracker.models import TicketRecord, TicketRef, TicketState
+from overnight.kit import events, outbox
 from overnight.kit.database import Tx
 from overnight.kit.errors import Conflict
+from overnight.kit.fields import Nothing
 from overnight_contract.protocol import AgentJob, Failure
+
+
+class AlreadyLanding(Conflict):
+    code = "already_landing"
 
 
 class Retry(TicketRef, replies.NewBudget):
     pass
 
 
-@use_case(Permission.STEER)
+@use_case(Permission.STEER, on=tracker.ticket_project)
 def pause_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
     ticket = _lock(tx, ref, "paused", unless=(TicketState.DONE, TicketState.CANCELLED))
     if flow := store.live_flow(tx, ticket):
-        run = _stoppable_run(tx, ticket, flow)
-        if run and run.status == RunStatus.RUNNING and isinstance(run.work.job, AgentJob):
-            runs.park(tx, run.id, tx.now)
-        elif run:
-            runs.end(tx, actor, run, Verdict(Failure.STOPPED, "The ticket was paused."))
+        _hold(tx, actor, ticket, flow)
         store.wake(tx, flow)
     tracker.set_state(tx, actor, ticket, TicketState.PAUSED)
     return view(tx, ticket.id)
 
 
-@use_case(Permission.STEER)
+@use_case(Permission.STEER, on=tracker.ticket_project)
 def resume_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
     ticket = _lock(tx, ref, "resumed", unless=(TicketState.DONE, TicketState.CANCELLED))
     if ticket.state in (TicketState.PAUSED, TicketState.BACKLOG):
@@ -49,7 +54,7 @@ def resume_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
     return view(tx, ticket.id)
 
 
-@use_case(Permission.STEER)
+@use_case(Permission.STEER, on=tracker.ticket_project)
 def retry_ticket(tx: Tx, actor: Actor, data: Retry) -> Ticket:
     ticket = replies.set_budget(tx, actor, _lock(tx, data, "retried", unless=(TicketState.DONE,)), data)
     flow = store.live_flow(tx, ticket)
@@ -62,13 +67,14 @@ def retry_ticket(tx: Tx, actor: Actor, data: Retry) -> Ticket:
         replies.carry_on(situation, actor, request, None)
     elif flow and flow.place.not_before:
         store.move(tx, flow, flow.place.but(not_before=None))
+        events.record(tx, actor, "ticket.retried", ticket.id)
         store.wake(tx, flow)
     else:
         raise Conflict(f"{ticket.key} is {ticket.state}, and has nothing to retry.", code="wrong_state")
     return view(tx, ticket.id)
 
 
-@use_case(Permission.STEER)
+@use_case(Permission.STEER, on=tracker.ticket_project)
 def cancel_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
     ticket = _lock(tx, ref, "cancelled", unless=(TicketState.DONE,))
     if flow := store.live_flow(tx, ticket):
@@ -80,6 +86,27 @@ def cancel_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
         store.wake(tx, flow)
     tracker.set_state(tx, actor, ticket, TicketState.CANCELLED)
     return view(tx, ticket.id)
+
+
+@use_case(Permission.DRIVE)
+def follow_projects(tx: Tx, actor: System, _: Nothing) -> None:
+    """Stop the runs of projects that are now held, and let the flows of the others look again."""
+    held = {project.id for project in all_projects(tx) if project.is_held}
+    for flow_id in tx.values("select id from flow where state = 'live' order by ticket_id"):
+        ticket, flow = store.lock(tx, flow_id)
+        if ticket.project_id in held:
+            with suppress(AlreadyLanding):
+                _hold(tx, actor, ticket, flow)
+        store.wake(tx, flow)
+    outbox.add(tx, tracker.ScheduleNeeded())
+
+
+def _hold(tx: Tx, actor: Actor, ticket: TicketRecord, flow: Flow) -> None:
+    run = _stoppable_run(tx, ticket, flow)
+    if run and run.status == RunStatus.RUNNING and isinstance(run.work.job, AgentJob):
+        runs.park(tx, run.id, tx.now)
+    elif run:
+        runs.end(tx, actor, run, Verdict(Failure.STOPPED, "The work was paused."))
 
 
 def _lock(tx: Tx, ref: TicketRef, verb: str, *, unless: tuple[TicketState, ...]) -> TicketRecord:
@@ -94,8 +121,7 @@ def _stoppable_run(tx: Tx, ticket: TicketRecord, flow: Flow) -> RunRecord | None
     store.lock(tx, flow.id)
     run = runs.by_id(tx, flow.place.run_id, lock=True) if flow.place.run_id else None
     if merging.open_landings(tx, flow.id):
-        raise Conflict(
+        raise AlreadyLanding(
             f"{ticket.key} is being merged, and may already be on {flow.place.base_branch}: it is too late to stop it.",
-            code="already_landing",
         )
     return run if run and run.status.is_live else None

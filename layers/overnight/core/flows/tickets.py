@@ -1,11 +1,11 @@
 """Planning tickets and reading them."""
 
 from overnight.core.access.actors import Actor
-from overnight.core.access.invoker import use_case
+from overnight.core.access.invoker import any_project, use_case
 from overnight.core.access.permissions import Permission
 from overnight.core.flows.views import Ticket, view, views
 from overnight.core.tenancy.models import ProjectKey
-from overnight.core.tenancy.store import project_by_key
+from overnight.core.tenancy.store import named_project, project_by_key
 from overnight.core.tracker import dependencies
 from overnight.core.tracker import store as tracker
 from overnight.core.tracker.models import NewTicket, TicketKey, TicketRef, TicketState, TicketUpdate
@@ -24,7 +24,7 @@ class EventQuery(PageQuery):
     ticket: TicketKey | None = None
 
 
-@use_case(Permission.PLAN)
+@use_case(Permission.PLAN, on=named_project)
 def create_ticket(tx: Tx, actor: Actor, data: NewTicket) -> Ticket:
     project = project_by_key(tx, data.project)
     tracker.lock_plan(tx)
@@ -37,7 +37,7 @@ def create_ticket(tx: Tx, actor: Actor, data: NewTicket) -> Ticket:
     return view(tx, ticket.id)
 
 
-@use_case(Permission.PLAN)
+@use_case(Permission.PLAN, on=tracker.ticket_project)
 def update_ticket(tx: Tx, actor: Actor, data: TicketUpdate) -> Ticket:
     changes = data.changes
     tracker.lock_plan(tx)
@@ -57,18 +57,18 @@ def update_ticket(tx: Tx, actor: Actor, data: TicketUpdate) -> Ticket:
     return view(tx, ticket.id)
 
 
-@use_case(Permission.READ)
+@use_case(Permission.READ, on=tracker.ticket_project)
 def get_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
     return view(tx, tracker.by_key(tx, ref.ticket).id)
 
 
-@use_case(Permission.READ)
+@use_case(Permission.READ, on=any_project)
 def list_tickets(tx: Tx, actor: Actor, query: TicketQuery) -> Page[Ticket]:
     rows = tx.rows(
         """
         select id, seq from ticket
         where seq > %(after)s and (%(project_id)s::uuid is null or project_id = %(project_id)s)
-          and (%(state)s::text is null or state = %(state)s)
+          and (%(state)s::text is null or state = %(state)s) and is_visible(project_id)
         order by seq limit %(limit)s
         """,
         project_id=query.project and project_by_key(tx, query.project).id,
@@ -79,6 +79,7 @@ def list_tickets(tx: Tx, actor: Actor, query: TicketQuery) -> Page[Ticket]:
     return query.page(rows, lambda row: tickets[row["id"]])
 
 
-@use_case(Permission.READ)
+@use_case(Permission.READ, on=any_project)
 def list_events(tx: Tx, actor: Actor, query: EventQuery) -> events.EventPage:
-    return events.tail(tx, query, tracker.by_key(tx, query.ticket).id if query.ticket else None)
+    condition = "project_id is not null and is_visible(project_id) and (%(id)s::uuid is null or subject_id = %(id)s)"
+    return events.tail(tx, query, condition, id=tracker.by_key(tx, query.ticket).id if query.ticket else None)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from overnight.core.flows.models import Step
 from overnight.core.questions.models import Request, RequestRecord
 from overnight.core.runs.models import Run
+from overnight.core.tenancy.store import IS_HELD
 from overnight.core.tracker.models import TicketSpec, TicketState
 from overnight.kit.database import Tx
 from overnight.kit.fields import Usd
@@ -31,10 +32,11 @@ class Ticket(BaseModel):
     project: str
     name: str | None
     title: str
+    author: str
     state: TicketState
     waiting_for: str | None = Field(
         description="A request's kind while the ticket waits for a person."
-        " Otherwise dependency, slot, host, merge_queue, retry or null."
+        " Otherwise project, dependency, slot, host, merge_queue, retry or null."
     )
     request: Request | None
     stage: str | None
@@ -59,12 +61,14 @@ def views(tx: Tx, ticket_ids: Sequence[UUID]) -> dict[UUID, Ticket]:
     ids = list(ticket_ids)
     # The ticket's own row is read first, so its runs and request are never older than its state.
     rows = tx.rows(
-        """
-        select ticket.*, project.key as project, flow.state = 'live' as flowing, flow.step, flow.place,
+        f"""
+        select ticket.*, project.key as project, {IS_HELD} as is_held,
+               flow.state = 'live' as flowing, flow.step, flow.place,
                flow.landed_commit as merged_commit,
                (select sum(cost_usd) from model_call where ticket_id = ticket.id and status <> 'reserved') as cost_usd,
                (select to_jsonb(request) from request where ticket_id = ticket.id and status = 'open') as request
         from ticket join project on project.id = project_id
+        join organization on organization.id = ticket.organization_id
         left join lateral (select * from flow where ticket_id = ticket.id order by seq desc limit 1) flow on true
         where ticket.id = any(%(ids)s)
         """,
@@ -74,7 +78,7 @@ def views(tx: Tx, ticket_ids: Sequence[UUID]) -> dict[UUID, Ticket]:
     blockers = _by_ticket(
         tx,
         "select ticket_id, key, state from dependency join ticket on ticket.id = blocker_id"
-        " where ticket_id = any(%(ids)s) order by seq",
+        " where ticket_id = any(%(ids)s) order by ticket.seq",
         ids,
     )
     return {row["id"]: _assemble(row, runs[row["id"]], blockers[row["id"]]) for row in rows}
@@ -93,6 +97,8 @@ def _assemble(row: DictRow, runs: list[DictRow], blockers: list[DictRow]) -> Tic
     waiting_for: str | None = None
     if row["state"] == TicketState.WAITING and request:
         waiting_for = request.kind
+    elif row["is_held"] and row["state"] in (TicketState.READY, TicketState.IN_PROGRESS):
+        waiting_for = "project"
     elif row["state"] == TicketState.READY:
         waiting_for = "dependency" if any(blocker["state"] != TicketState.DONE for blocker in blockers) else "slot"
     elif row["state"] == TicketState.IN_PROGRESS:

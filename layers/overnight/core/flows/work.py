@@ -8,6 +8,7 @@ from overnight.core.merging import store as merging
 from overnight.core.pipelines.models import StageKind
 from overnight.core.runs import store as runs
 from overnight.core.runs.models import RunStatus
+from overnight.core.tenancy.store import get_platform
 from overnight_contract.paths import PathRules
 from overnight_contract.protocol import AgentJob, CheckJob, Environment, MergeJob, RunResult, Source, Work
 from overnight_contract.text import plain
@@ -33,6 +34,7 @@ def start_run(situation: Situation, actor: Actor) -> None:
             base_branch=situation.base_branch,
             branch=ticket.branch,
             head=flow.place.head,
+            private_hosts=get_platform(tx).private_hosts,
         ),
         environment=Environment(
             setup=project.settings.setup,

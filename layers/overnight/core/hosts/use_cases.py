@@ -1,14 +1,21 @@
-from overnight.core.access.actors import Host, System
+from datetime import datetime
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from overnight.core.access.actors import Actor, Host
 from overnight.core.access.invoker import use_case
 from overnight.core.access.permissions import Permission
 from overnight.kit import events
 from overnight.kit.database import Tx
-from overnight.kit.errors import Conflict, Unauthenticated
+from overnight.kit.errors import Conflict, NotFound, Unauthenticated
 from overnight.kit.fields import Input, Line
+from overnight.kit.paging import Page, PageQuery
 from overnight.kit.tokens import token_hash
 from overnight_contract.protocol import PROTOCOL_VERSION, Hello
 
 TOKEN_PREFIX = "ovh_"
+LOCAL_HOST = "local"
 
 
 class Enrolment(Input):
@@ -17,19 +24,69 @@ class Enrolment(Input):
     token_hash: str
 
 
-@use_case(Permission.DRIVE)
-def enrol_host(tx: Tx, actor: System, data: Enrolment) -> None:
-    """Enrolling a name again ends its earlier token."""
-    host_id = tx.value(
-        "insert into host (name, pool, token_hash) values (%(name)s, %(pool)s, %(token_hash)s)"
-        " on conflict (name) do update set pool = excluded.pool, token_hash = excluded.token_hash returning id",
+class HostRecord(BaseModel):
+    id: UUID
+    name: str
+    pool: str
+    revoked: bool
+    posture: str | None
+    started_at: datetime | None
+
+
+class HostRef(Input):
+    id: UUID
+
+
+_RECORD = "id, seq, name, pool, token_hash is null as revoked, posture, started_at"
+
+
+def enrol(tx: Tx, actor: Actor, data: Enrolment) -> HostRecord:
+    """Enrolling a name again ends its earlier token. A host never changes pool."""
+    host = tx.first(
+        HostRecord,
+        "insert into host (name, pool, token_hash) values (%(name)s, %(pool)s, %(token_hash)s) on conflict (name)"
+        f" do update set token_hash = excluded.token_hash where host.pool = excluded.pool returning {_RECORD}",
         **data.model_dump(),
     )
-    events.record(tx, actor, "host.enrolled", host_id, name=data.name, pool=data.pool)
+    if host is None:
+        raise Conflict(f"{data.name} is a host of another pool. Choose another name.", code="already_exists")
+    events.record(tx, actor, "host.enrolled", host.id, name=data.name, pool=data.pool)
+    return host
+
+
+enrol_local_host = use_case(Permission.DRIVE)(enrol)
+
+
+@use_case(Permission.ADMINISTER_PLATFORM)
+def enrol_host(tx: Tx, actor: Actor, data: Enrolment) -> HostRecord:
+    _refuse_local(data.name)
+    return enrol(tx, actor, data)
+
+
+@use_case(Permission.ADMINISTER_PLATFORM)
+def list_hosts(tx: Tx, actor: Actor, query: PageQuery) -> Page[HostRecord]:
+    rows = tx.rows(f"select {_RECORD} from host where seq > %(after)s order by seq limit %(limit)s", **query.window)
+    return query.page(rows, HostRecord.model_validate)
+
+
+def end_token(tx: Tx, actor: Actor, ref: HostRef) -> HostRecord:
+    host = tx.first(HostRecord, f"update host set token_hash = null where id = %(id)s returning {_RECORD}", id=ref.id)
+    if host is None:
+        raise NotFound(f"There is no host {ref.id}.")
+    _refuse_local(host.name)
+    events.record(tx, actor, "host.revoked", host.id, name=host.name)
+    return host
+
+
+def _refuse_local(name: str) -> None:
+    if name == LOCAL_HOST:
+        raise Conflict(f"`{LOCAL_HOST}` is the steward of `overnight up`, which gets a new token at each start.")
 
 
 def authenticate(tx: Tx, token: str) -> Host:
-    for host in tx.rows("select id, name, pool, posture from host where token_hash = %(hash)s", hash=token_hash(token)):
+    for host in tx.rows(
+        "select id, name, pool, posture from host where token_hash = %(hash)s for key share", hash=token_hash(token)
+    ):
         return Host(**host)
     raise Unauthenticated("That token is not valid.")
 

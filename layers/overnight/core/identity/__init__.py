@@ -1,1 +1,1 @@
-"""People's API tokens and the signed tokens of runs."""
+"""Who people are and what roles they have; API tokens; and the signed tokens of runs."""

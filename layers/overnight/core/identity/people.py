@@ -1,66 +1,183 @@
-"""People, their roles and their API tokens."""
+"""People, as their issuer last described them, and what that lets them do. With no binding, nothing."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
 from uuid import UUID
 
-from overnight.core.access.actors import Person, System
+from pydantic import BaseModel
+
+from overnight.core.access.actors import Actor, Person, System
 from overnight.core.access.invoker import use_case
 from overnight.core.access.permissions import GRANTS, Permission, Role
-from overnight.core.tenancy.store import find_organization
+from overnight.core.identity.oidc import Identity
+from overnight.core.tenancy.models import DEFAULT_ORGANIZATION, Organization
 from overnight.kit import events
-from overnight.kit.database import Tx
-from overnight.kit.errors import NotFound, Unauthenticated
-from overnight.kit.fields import Input, Line
-from overnight.kit.tokens import token_hash
+from overnight.kit.database import Tx, as_json
+from overnight.kit.errors import Conflict, NotFound, Unauthenticated
+from overnight.kit.fields import Input
+from overnight.kit.paging import Page, PageQuery
 
-TOKEN_PREFIX = "ovn_"
+# No OIDC issuer can have this name, since theirs are URLs.
+LOCAL_ISSUER = "local"
 
 
-class Admission(Input):
-    name: Line
+class PersonRecord(BaseModel):
+    id: UUID
+    issuer: str
+    subject: str
+    name: str
+    claims: dict[str, list[str]]
+    disabled: bool
+    created_at: datetime
+
+
+class HeldRole(BaseModel):
     role: Role
+    organization: str | None = None
+    project: str | None = None
     organization_id: UUID | None = None
-    token_name: Line
-    token_hash: str
+    project_id: UUID | None = None
 
 
-@use_case(Permission.DRIVE)
-def admit_person(tx: Tx, actor: System, data: Admission) -> None:
-    """Make sure that a person exists with a role, and set one of their tokens."""
-    person_id = tx.value(
-        "insert into person (name, created_at) values (%(name)s, %(now)s)"
-        " on conflict (name) do update set name = excluded.name returning id",
-        name=data.name,
-    )
-    params = {"person_id": person_id, **data.model_dump()}
-    if tx.execute(
-        "insert into role_binding (person_id, organization_id, role)"
-        " values (%(person_id)s, %(organization_id)s, %(role)s) on conflict do nothing",
+class WhoAmI(PersonRecord):
+    roles: list[HeldRole]
+    organization: str | None
+    permissions: list[Permission]
+    token: str | None
+
+
+class Configured(Input):
+    platform_admins: list[str]
+
+
+class Disabling(Input):
+    id: UUID
+    disabled: bool
+
+
+def remember(tx: Tx, identity: Identity) -> UUID:
+    """Keep the claims of the newest token seen. API tokens get their roles from these."""
+    params = {"issuer": identity.issuer, "subject": identity.subject, "issued_at": identity.issued_at}
+    known = tx.rows("select * from person where issuer = %(issuer)s and subject = %(subject)s", **params)
+    # Access tokens often leave the address out.
+    claims = {
+        name: values for row in known for name, values in row["claims"].items() if name == "email"
+    } | identity.claims
+    for row in known:
+        if row["claims_issued_at"] > identity.issued_at or (row["claims_issued_at"], row["claims"]) == (
+            identity.issued_at,
+            claims,
+        ):
+            return UUID(str(row["id"]))
+    person_id: UUID = tx.value(
+        """
+        insert into person (issuer, subject, name, claims, claims_issued_at, created_at)
+        values (%(issuer)s, %(subject)s, %(name)s, %(claims)s, %(issued_at)s, %(now)s)
+        on conflict (issuer, subject) do update
+        set name = excluded.name, claims = excluded.claims, claims_issued_at = excluded.claims_issued_at returning id
+        """,
+        name=claims.get("email", [identity.subject])[0],
+        claims=as_json(claims),
         **params,
-    ):
-        events.record(tx, actor, "role.bound", person_id, role=data.role, organization_id=data.organization_id)
-    tx.execute(
-        "insert into api_token (hash, person_id, name, created_at)"
-        " values (%(token_hash)s, %(person_id)s, %(token_name)s, %(now)s)"
-        " on conflict (person_id, name) do update set hash = excluded.hash",
-        **params,
+    )
+    if not known or known[0]["claims"] != claims:
+        changed = {name: claims.get(name) for name in ("sub", "email", "groups")}
+        events.record(
+            tx, System(organization_id=None), "person.updated" if known else "person.added", person_id, **changed
+        )
+    return person_id
+
+
+def roles_of(tx: Tx, person: PersonRecord, admins: Sequence[str]) -> list[HeldRole]:
+    pairs = [(claim, value) for claim, values in person.claims.items() for value in values]
+    configured = {
+        (claim, value.lower() if claim == "email" else value)
+        for claim, _, value in (each.partition("=") for each in admins)
+    }
+    is_admin = person.issuer == LOCAL_ISSUER or bool(configured & set(pairs))
+    bound = tx.all(
+        HeldRole,
+        """
+        select distinct role, role_binding.organization_id, project_id, slug as organization, key as project
+        from role_binding
+        join unnest(%(claims)s::text[], %(values)s::text[]) as held (claim, value) using (claim, value)
+        left join organization on organization.id = role_binding.organization_id
+        left join project on project.id = project_id order by organization, project, role
+        """,
+        claims=[claim for claim, _ in pairs],
+        values=[value for _, value in pairs],
+    )
+    return [HeldRole(role=Role.PLATFORM_ADMIN), *bound] if is_admin else bound
+
+
+def as_actor(
+    tx: Tx,
+    person_id: UUID,
+    organization: str | None,
+    admins: Sequence[str],
+    *,
+    token_name: str | None = None,
+    token_role: Role = Role.PLATFORM_ADMIN,
+    may_issue_tokens: bool = True,
+) -> Person:
+    person = _by_id(tx, person_id)
+    if person.disabled:
+        raise Unauthenticated(f"{person.name} has been disabled. Ask a platform admin.", code="disabled")
+    roles = roles_of(tx, person, admins)
+    own = {held.organization for held in roles if held.organization}
+    slug = organization or (own.pop() if len(own) == 1 else DEFAULT_ORGANIZATION)
+    found = tx.first(Organization, "select * from organization where slug = %(slug)s", slug=slug)
+
+    by_project: dict[UUID | None, frozenset[Permission]] = defaultdict(frozenset)
+    for held in roles:
+        if held.organization_id is None or (found and held.organization_id == found.id):
+            by_project[held.project_id] |= GRANTS[held.role] & GRANTS[token_role]
+    member_of = found if by_project else None
+    return Person(
+        id=person.id,
+        name=person.name,
+        via=token_name,
+        organization=slug,
+        organization_id=member_of.id if member_of else None,
+        organization_is_archived=bool(member_of and member_of.archived),
+        permissions=by_project[None] | {Permission.OWN_ACCOUNT},
+        project_permissions={project_id: granted for project_id, granted in by_project.items() if project_id},
+        may_issue_tokens=may_issue_tokens,
     )
 
 
-def authenticate(tx: Tx, token: str, organization_slug: str) -> Person:
-    holders = tx.rows(
-        "select person.* from api_token join person on person.id = person_id where hash = %(hash)s",
-        hash=token_hash(token),
+@use_case(Permission.OWN_ACCOUNT)
+def whoami(tx: Tx, actor: Person, configured: Configured) -> WhoAmI:
+    person = _by_id(tx, actor.id)
+    return WhoAmI(
+        **dict(person),
+        roles=roles_of(tx, person, configured.platform_admins),
+        organization=actor.organization if actor.organization_id else None,
+        permissions=sorted(actor.permissions),
+        token=actor.via,
     )
-    if not holders:
-        raise Unauthenticated("That token is not valid.")
-    organization = find_organization(tx, organization_slug)
-    roles = organization and tx.values(
-        "select role from role_binding"
-        " where person_id = %(person_id)s and (organization_id is null or organization_id = %(organization_id)s)",
-        person_id=holders[0]["id"],
-        organization_id=organization.id,
-    )
-    if organization is None or not roles:
-        raise NotFound(f"You have no organization named {organization_slug}.")
-    permissions = frozenset(permission for role in roles for permission in GRANTS[Role(role)])
-    return Person(name=holders[0]["name"], organization_id=organization.id, permissions=permissions)
+
+
+@use_case(Permission.ADMINISTER_PLATFORM)
+def list_people(tx: Tx, actor: Actor, query: PageQuery) -> Page[PersonRecord]:
+    rows = tx.rows("select * from person where seq > %(after)s order by seq limit %(limit)s", **query.window)
+    return query.page(rows, PersonRecord.model_validate)
+
+
+@use_case(Permission.ADMINISTER_PLATFORM)
+def disable_person(tx: Tx, actor: Actor, data: Disabling) -> PersonRecord:
+    """Their API tokens are deleted, and stay so if they are enabled again."""
+    person = _by_id(tx, data.id)
+    if data.disabled and (person.id == actor.id or person.issuer == LOCAL_ISSUER):
+        raise Conflict("Disabling yourself, or the local admin, could leave nobody to undo it.")
+    tx.execute("update person set disabled = %(disabled)s where id = %(id)s", **data.model_dump())
+    tx.execute("delete from api_token where person_id = %(id)s and %(disabled)s", **data.model_dump())
+    events.record(tx, actor, "person.disabled" if data.disabled else "person.enabled", person.id, name=person.name)
+    return _by_id(tx, data.id)
+
+
+def _by_id(tx: Tx, person_id: UUID) -> PersonRecord:
+    if person := tx.first(PersonRecord, "select * from person where id = %(id)s", id=person_id):
+        return person
+    raise NotFound(f"There is no person {person_id}.")

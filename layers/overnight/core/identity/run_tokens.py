@@ -1,76 +1,70 @@
-"""The one token that a session holds: a signed statement of which run it is."""
+"""The one token that a session holds: a signed statement of its run, its ticket and what it can do."""
 
 from datetime import datetime
-from uuid import UUID, uuid4
+from enum import StrEnum
+from uuid import UUID
 
 import jwt
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BaseModel
 
-from overnight.kit.database import Database, Tx, as_json
+from overnight.core.access.permissions import Permission
+from overnight.core.identity.signing_keys import ALGORITHM, current_key, public_keys
+from overnight.kit.database import Database, Tx
 from overnight.kit.errors import Unauthenticated
-from overnight.kit.vault import Sealed, Vault
+from overnight.kit.vault import Vault
 
 _ISSUER = "overnight"
-_AUDIENCE = "overnight-session"
-_ALGORITHM = "EdDSA"
+# All that a run token can ever carry. Neither approves anything or changes policy.
+CAPABILITIES = frozenset({Permission.CALL_MODELS, Permission.WORK_OWN_TICKET})
+
+
+class Audience(StrEnum):
+    API = "overnight-api"  # which no run token has
+    GATEWAY = "overnight-gateway"
+    TRACKER = "overnight-tracker"
 
 
 class RunClaims(BaseModel):
     run_id: UUID
     fence: int
+    organization_id: UUID
+    project_id: UUID
+    ticket_id: UUID
+    capabilities: list[Permission]
     expires_at: datetime
 
 
-def _context(key_id: UUID) -> str:
-    return f"signing-key/{key_id}"
-
-
-def ensure_signing_key(database: Database, vault: Vault) -> None:
-    with database.transaction() as tx:
-        if tx.value("select exists (select from signing_key)"):
-            return
-    key_id, key = uuid4(), Ed25519PrivateKey.generate()
-    sealed = vault.seal(key.private_bytes_raw().hex(), _context(key_id))
-    with database.transaction() as tx:
-        tx.execute(
-            "insert into signing_key values (%(id)s, %(public_key)s, %(private_key)s, %(now)s)",
-            id=key_id,
-            public_key=key.public_key().public_bytes_raw().hex(),
-            private_key=as_json(sealed),
-        )
-
-
-def newest_signing_key(database: Database, vault: Vault) -> tuple[UUID, Ed25519PrivateKey]:
-    with database.transaction() as tx:
-        (newest,) = tx.rows("select * from signing_key order by created_at desc limit 1")
-    secret = vault.open(Sealed.model_validate(newest["private_key"]), _context(newest["id"]))
-    return newest["id"], Ed25519PrivateKey.from_private_bytes(bytes.fromhex(secret))
-
-
 def sign(database: Database, vault: Vault, claims: RunClaims) -> str:
-    key_id, key = newest_signing_key(database, vault)
-    return jwt.encode(
-        {"iss": _ISSUER, "aud": _AUDIENCE, "sub": str(claims.run_id), "fence": claims.fence, "exp": claims.expires_at},
-        key,
-        algorithm=_ALGORITHM,
-        headers={"kid": str(key_id)},
-    )
+    key_id, key = current_key(database, vault)
+    registered = {
+        "iss": _ISSUER,
+        "aud": [Audience.GATEWAY, Audience.TRACKER],
+        "sub": str(claims.run_id),
+        "exp": claims.expires_at,
+    }
+    own = claims.model_dump(mode="json", exclude={"run_id", "expires_at"})
+    return jwt.encode(registered | own, key, algorithm=ALGORITHM, headers={"kid": str(key_id)})
 
 
-def verify(tx: Tx, token: str) -> RunClaims:
-    """Check the signature. Whether the run still lives is for the caller to ask."""
+def is_run_token(token: str) -> bool:
+    """By its own word only."""
     try:
-        key_id = UUID(jwt.get_unverified_header(token)["kid"])
-        public_key = tx.value("select public_key from signing_key where id = %(id)s", id=key_id) or ""
+        return bool(jwt.decode(token, options={"verify_signature": False}).get("iss") == _ISSUER)
+    except jwt.PyJWTError:
+        return False
+
+
+def verify(tx: Tx, token: str, audience: Audience) -> RunClaims:
+    """Check the signature and the audience. Whether the run still lives is for the caller to ask."""
+    try:
         payload = jwt.decode(
             token,
-            Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key)),
-            algorithms=[_ALGORITHM],
+            public_keys(tx)[jwt.get_unverified_header(token)["kid"]],
+            algorithms=[ALGORITHM],
             issuer=_ISSUER,
-            audience=_AUDIENCE,
+            audience=audience,
             options={"verify_exp": False},  # read against the transaction's clock instead
         )
-    except (jwt.PyJWTError, KeyError, ValueError):
+    except (jwt.PyJWTError, KeyError):
         raise Unauthenticated("That token is not valid.") from None
-    return RunClaims(run_id=payload["sub"], fence=payload["fence"], expires_at=payload["exp"])
+    return RunClaims.model_validate(payload | {"run_id": payload["sub"], "expires_at": payload["exp"]})

@@ -2,13 +2,13 @@ from psycopg.rows import DictRow
 from pydantic import Field
 
 from overnight.core.access.actors import Actor
-from overnight.core.access.invoker import use_case
+from overnight.core.access.invoker import any_project, use_case
 from overnight.core.access.permissions import Permission
 from overnight.core.flows import replies
 from overnight.core.questions import store as questions
 from overnight.core.questions.models import Request, RequestKind, RequestRecord
-from overnight.core.tenancy.models import ProjectKey
-from overnight.core.tenancy.store import project_by_key
+from overnight.core.tenancy.models import Project, ProjectKey
+from overnight.core.tenancy.store import project_by_id, project_by_key
 from overnight.core.tracker import store as tracker
 from overnight.kit.database import Tx
 from overnight.kit.errors import Conflict
@@ -33,7 +33,7 @@ class Answer(AnswerOptions):
     request: int
 
 
-@use_case(Permission.READ)
+@use_case(Permission.READ, on=any_project)
 def list_inbox(tx: Tx, actor: Actor, query: InboxQuery) -> Page[InboxItem]:
     blocks, after = query.position(2**31, 0)
     rows = tx.rows(
@@ -49,7 +49,8 @@ def list_inbox(tx: Tx, actor: Actor, query: InboxQuery) -> Page[InboxItem]:
         )
         select request.*, ticket.key, ticket.title, blocks
         from request join ticket on ticket.id = ticket_id join impact on root_id = ticket_id
-        where status = 'open' and (%(project_id)s::uuid is null or project_id = %(project_id)s)
+        where status = 'open' and is_visible(project_id)
+          and (%(project_id)s::uuid is null or project_id = %(project_id)s)
           and (-blocks, request.seq) > (-%(blocks)s::bigint, %(after)s)
         order by blocks desc, request.seq limit %(limit)s
         """,
@@ -66,7 +67,11 @@ def _item(row: DictRow) -> InboxItem:
     return InboxItem(**dict(request), title=row["title"], blocks=row["blocks"])
 
 
-@use_case(Permission.STEER)
+def _request_project(tx: Tx, data: Answer) -> Project:
+    return project_by_id(tx, tracker.by_id(tx, questions.by_number(tx, data.request).ticket_id).project_id)
+
+
+@use_case(Permission.STEER, on=_request_project)
 def answer_request(tx: Tx, actor: Actor, data: Answer) -> Request:
     ticket = tracker.by_id(tx, questions.by_number(tx, data.request).ticket_id, lock=True)
     waiting = replies.waiting_on(tx, replies.set_budget(tx, actor, ticket, data))

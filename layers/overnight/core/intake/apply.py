@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from overnight.core.access.actors import Actor
-from overnight.core.access.invoker import use_case
+from overnight.core.access.invoker import any_project, require, use_case
 from overnight.core.access.permissions import Permission
 from overnight.core.credentials.store import MISSING_KEY, provider_key
 from overnight.core.flows.views import Ticket, views
@@ -45,7 +45,7 @@ class Applied(BaseModel):
     warnings: list[str]
 
 
-@use_case(Permission.PLAN)
+@use_case(Permission.PLAN, on=any_project)
 def apply_task_file(tx: Tx, actor: Actor, file: TaskFile) -> Applied:
     tasks = read_task_file(file.filename, file.content)
     given, projects = project_by_key(tx, file.project) if file.project else None, all_projects(tx)
@@ -54,8 +54,12 @@ def apply_task_file(tx: Tx, actor: Actor, file: TaskFile) -> Applied:
     if problems:
         raise Invalid.of(problems)
 
+    for _, project in placed:
+        require(actor, Permission.PLAN, project)
+
     tracker.lock_plan(tx)
-    applied = Applied(items=[], created=[], updated=[], warnings=[] if provider_key(tx) else [MISSING_KEY])
+    keyed = all(provider_key(tx, project_id) for project_id in {project.id for _, project in placed})
+    applied = Applied(items=[], created=[], updated=[], warnings=[] if keyed else [MISSING_KEY])
     tickets = {task.name: _find_or_create(tx, actor, task, project, applied) for task, project in placed}
     try:
         for task, project in placed:

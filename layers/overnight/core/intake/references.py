@@ -15,7 +15,7 @@ def find_project(task: Task, given: Project | None, projects: list[Project], pro
     def refuse(field: str, message: str) -> None:
         problems.append(task.problem(field, message))
 
-    candidates = [given] if given else projects
+    candidates = [given] if given else [project for project in projects if task.project or not project.archived]
     if task.project:
         candidates = [project for project in candidates if project.key == task.project.upper()]
         if not candidates:

@@ -69,3 +69,4 @@ def record_checks(tx: Tx, host: Host, data: ChecksPassed) -> None:
         given_by=f"run:{run.id}",
     )
     store.add_evidence(tx, run.flow_id, evidence)
+    runs.record(tx, host, run, "checks.passed", commit=data.commit)

@@ -18,6 +18,11 @@ end $$;
 create function current_organization() returns uuid language sql stable
     return nullif(current_setting('overnight.organization', true), '')::uuid;
 
+-- False for a project that the acting person has no role in. Null, the organization's own, needs a role in all.
+create function is_visible(project_id uuid) returns boolean language sql stable
+    return coalesce(project_id = any(nullif(current_setting('overnight.projects', true), '')::uuid[]),
+                    coalesce(current_setting('overnight.projects', true), '') = '');
+
 -- Every table is put behind one of these two.
 create procedure reserve_for_system(target regclass) language plpgsql as $$
 begin
@@ -37,10 +42,25 @@ end $$;
 
 -- Tenancy
 
+create table platform (
+    id uuid primary key default gen_random_uuid(),
+    settings jsonb not null default '{}',
+    private_hosts text[] not null default '{}',
+    version integer not null default 1
+);
+create unique index one_platform on platform ((true));
+call reserve_for_system('platform');
+create policy tenant on platform for select to overnight_tenant using (true);
+grant select on platform to overnight_tenant;
+insert into platform default values;
+
 create table organization (
     id uuid primary key default gen_random_uuid(),
     seq bigint generated always as identity,
     slug text not null unique,
+    settings jsonb not null default '{}',
+    archived boolean not null default false,
+    version integer not null default 1,
     created_at timestamptz not null
 );
 call wall_by_organization('organization', 'id');
@@ -51,12 +71,16 @@ create table project (
     seq bigint generated always as identity,
     organization_id uuid not null default current_organization() references organization,
     key text not null,
+    former_keys text[] not null default '{}',  -- so that PAY-12 in an old commit still leads to its ticket
     repo text not null,
+    paused boolean not null default false,
+    archived boolean not null default false,
     pool text not null,
     settings jsonb not null,
     version integer not null default 1,
     created_at timestamptz not null,
-    unique (organization_id, key)
+    unique (organization_id, key),
+    unique (id, key)
 );
 call wall_by_organization('project');
 
@@ -68,6 +92,10 @@ create table event (
     organization_id uuid default current_organization() references organization,  -- null: the platform's
     type text not null,
     actor text not null,
+    actor_id uuid,
+    via text,  -- the API token that a person used
+    on_behalf_of text,  -- for a run, a host or the system: whose ticket it was
+    project_id uuid,
     subject_id uuid not null,
     data jsonb not null,
     at timestamptz not null
@@ -104,23 +132,40 @@ call wall_by_organization('idempotent_request');
 
 create table person (
     id uuid primary key default gen_random_uuid(),
-    name text not null unique,
-    created_at timestamptz not null
+    seq bigint generated always as identity,
+    issuer text not null,
+    subject text not null,
+    name text not null,
+    claims jsonb not null,  -- from the newest token seen: each claim's values
+    claims_issued_at timestamptz not null,
+    disabled boolean not null default false,
+    created_at timestamptz not null,
+    unique (issuer, subject)
 );
 call reserve_for_system('person');
 
 create table role_binding (
-    person_id uuid not null references person,
-    organization_id uuid references organization,  -- null: the whole platform
+    id uuid primary key default gen_random_uuid(),
+    seq bigint generated always as identity,
+    organization_id uuid default current_organization() references organization,  -- null: the whole platform
+    project_id uuid references project on delete cascade,
+    claim text not null,
+    value text not null,
     role text not null,
-    unique nulls not distinct (person_id, organization_id, role)
+    created_at timestamptz not null,
+    unique nulls not distinct (claim, value, organization_id, project_id, role),
+    check (role <> 'platform-admin' or organization_id is null)
 );
-call reserve_for_system('role_binding');
+call wall_by_organization('role_binding');
 
 create table api_token (
-    hash text primary key,
+    id uuid primary key default gen_random_uuid(),
+    seq bigint generated always as identity,
+    hash text not null unique,
     person_id uuid not null references person,
     name text not null,
+    role text not null,  -- the most that it can do, whatever its person may
+    expires_at timestamptz,  -- null: the local admin's own
     created_at timestamptz not null,
     unique (person_id, name)
 );
@@ -130,34 +175,50 @@ create table signing_key (
     id uuid primary key,
     public_key text not null,
     private_key jsonb not null,  -- sealed
-    created_at timestamptz not null
+    created_at timestamptz not null,
+    expires_at timestamptz  -- null: the key that signs now
 );
+create unique index one_current_signing_key on signing_key ((true)) where expires_at is null;
 call reserve_for_system('signing_key');
 
 create table credential (
     id uuid primary key default gen_random_uuid(),
     seq bigint generated always as identity,
     organization_id uuid not null default current_organization() references organization,
+    project_id uuid references project on delete cascade,  -- null: for the whole organization
     kind text not null,
     form text not null,
     base_url text,
     username text,
     secret jsonb not null,  -- sealed
     updated_at timestamptz not null,
-    unique nulls not distinct (organization_id, kind, form, base_url)
+    unique nulls not distinct (organization_id, project_id, kind, form, base_url)
 );
-create unique index one_key_per_provider on credential (organization_id, kind) where kind <> 'git';
+create unique index one_key_per_provider on credential (organization_id, project_id, kind) nulls not distinct
+    where kind <> 'git';
 call wall_by_organization('credential');
 
 create table host (
     id uuid primary key default gen_random_uuid(),
+    seq bigint generated always as identity,
     name text not null unique,
     pool text not null,
-    token_hash text not null unique,
+    token_hash text unique,  -- null: revoked
     posture text,
     started_at timestamptz
 );
 call reserve_for_system('host');
+
+-- A pool with no row here serves every organization.
+create table pool_limit (
+    pool text primary key,
+    organization_ids uuid[] not null
+);
+call reserve_for_system('pool_limit');
+
+-- Answers for the current organization, without showing it whom else a pool serves.
+create function pool_admits(name text) returns boolean language sql stable security definer
+    return coalesce((select current_organization() = any(organization_ids) from pool_limit where pool = name), true);
 
 -- Tracker
 
@@ -165,9 +226,12 @@ create table ticket (
     id uuid primary key,
     seq bigint generated always as identity,
     organization_id uuid not null default current_organization() references organization,
-    project_id uuid not null references project,
+    project_id uuid not null,
+    project_key text not null,
     number integer not null,
-    key text not null,
+    key text generated always as (project_key || '-' || number::text) stored,
+    author text not null,
+    author_ids uuid[] not null,  -- all who wrote or changed what it asks for
     name text,
     idempotency_key text,
     title text not null,
@@ -178,6 +242,7 @@ create table ticket (
     version integer not null default 1,
     created_at timestamptz not null,
     updated_at timestamptz not null,
+    foreign key (project_id, project_key) references project (id, key) on update cascade,
     unique (organization_id, key),
     unique (project_id, number),
     unique (project_id, idempotency_key)
@@ -187,7 +252,26 @@ create index ticket_by_name on ticket (organization_id, name) where name is not 
 create index ticket_schedulable on ticket (organization_id, state, seq) where state in ('ready', 'in_progress');
 call wall_by_organization('ticket');
 
+create function place_event() returns trigger language plpgsql as $$
+declare about ticket;
+begin
+    select * into about from ticket where id = new.subject_id;
+    new.project_id := coalesce(about.project_id, (select id from project where id = new.subject_id));
+    if new.actor not like 'person:%' then
+        new.on_behalf_of := about.author;
+    end if;
+    return new;
+end $$;
+create trigger place before insert on event for each row execute function place_event();
+
+create function refuse_change() returns trigger language plpgsql as $$
+begin
+    raise insufficient_privilege using message = 'the event log is only ever added to';
+end $$;
+create trigger append_only before update or delete or truncate on event execute function refuse_change();
+
 create table dependency (
+    seq bigint generated always as identity,
     organization_id uuid not null default current_organization() references organization,
     ticket_id uuid not null references ticket,
     blocker_id uuid not null references ticket,
@@ -325,6 +409,7 @@ call wall_by_organization('push_intent');
 -- Budgets
 
 create table budget (
+    seq bigint generated always as identity,
     organization_id uuid not null default current_organization() references organization,
     scope_id uuid primary key,
     name text not null,
@@ -338,6 +423,7 @@ call wall_by_organization('budget');
 
 create table model_call (
     id uuid primary key default gen_random_uuid(),
+    seq bigint generated always as identity,
     organization_id uuid not null default current_organization() references organization,
     project_id uuid not null references project,
     ticket_id uuid not null references ticket,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from overnight.core.identity.run_tokens import ensure_signing_key
+from overnight.core.identity.signing_keys import ensure_signing_key
 from overnight.kit.migrator import apply_migrations
 from overnight.kit.services import Services
 

@@ -8,7 +8,11 @@ from overnight.kit.errors import NotFound
 
 
 def by_number(tx: Tx, number: int) -> RequestRecord:
-    if request := tx.first(RequestRecord, "select * from request where number = %(number)s", number=number):
+    query = (
+        "select request.* from request join ticket on ticket.id = ticket_id"
+        " where request.number = %(number)s and is_visible(project_id)"
+    )
+    if request := tx.first(RequestRecord, query, number=number):
         return request
     raise NotFound(f"There is no request {number}. `overnight inbox` lists those that are open.")
 

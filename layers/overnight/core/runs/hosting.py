@@ -1,19 +1,23 @@
 """What a steward asks of the control plane."""
 
 from datetime import timedelta
+from uuid import UUID
 
-from overnight.core.access.actors import Host
+from pydantic import BaseModel
+
+from overnight.core.access.actors import Actor, Host
 from overnight.core.access.invoker import use_case
 from overnight.core.access.permissions import Permission
 from overnight.core.credentials.models import StoredCredential
 from overnight.core.credentials.store import git_credential
-from overnight.core.hosts.use_cases import record_start
+from overnight.core.hosts.pools import POOL_REFUSES, pool_admits
+from overnight.core.hosts.use_cases import HostRecord, HostRef, end_token, record_start
+from overnight.core.identity.run_tokens import CAPABILITIES, RunClaims
 from overnight.core.runs import leases, store
 from overnight.core.runs.models import RunAlive, RunMoved, RunRecord, RunStatus
 from overnight.core.runs.verdict import Verdict, judge
 from overnight.kit import outbox
 from overnight.kit.database import Tx
-from overnight.kit.errors import Conflict
 from overnight_contract.protocol import (
     AgentJob,
     Assignment,
@@ -29,26 +33,49 @@ from overnight_contract.protocol import (
 
 # Renewing on every heartbeat would be a write, and a call to Step Functions, every few seconds for each run.
 _RENEW_AFTER = timedelta(seconds=15)
+_CHECKOUT_TIME = timedelta(hours=1)
 
 
 @use_case(Permission.HOST_RUNS)
 def start_host(tx: Tx, host: Host, hello: Hello) -> str:
     """Returns the host's pool. A steward that starts holds nothing, so what it held before is lost at once."""
     record_start(tx, host, hello)
-    for run in tx.all(
-        RunRecord, "select * from run where status = 'running' and host_id = %(id)s for no key update", id=host.id
-    ):
-        tx.enter(run.organization_id)
-        store.end(tx, host, run, Verdict(Failure.HOST_LOST, "The host restarted during the run."))
-    tx.enter(None)
+    _lose_runs(tx, host, host.id, "The host restarted during the run.")
     return host.pool
 
 
+@use_case(Permission.ADMINISTER_PLATFORM)
+def revoke_host(tx: Tx, actor: Actor, ref: HostRef) -> HostRecord:
+    """Its token and its runs' tokens stop working at once, and other hosts take its work."""
+    revoked = end_token(tx, actor, ref)
+    _lose_runs(tx, actor, revoked.id, "The host was revoked.")
+    return revoked
+
+
+def _lose_runs(tx: Tx, actor: Actor, host_id: UUID, why: str) -> None:
+    for run in tx.all(
+        RunRecord,
+        "select * from run where status = 'running' and host_id = %(id)s order by id for no key update",
+        id=host_id,
+    ):
+        tx.enter(run.organization_id)
+        store.end(tx, actor, run, Verdict(Failure.HOST_LOST, why))
+    tx.enter(None)
+
+
+class Claimed(BaseModel):
+    assignment: Assignment
+    token_claims: RunClaims | None
+
+
 @use_case(Permission.HOST_RUNS)
-def claim_run(tx: Tx, host: Host, claim: Claim) -> Assignment:
+def claim_run(tx: Tx, host: Host, claim: Claim) -> Claimed | None:
+    """None if the run is not for this host."""
     run = store.by_id(tx, claim.run_id, lock=True)
     tx.enter(run.organization_id)
-    if run.status == RunStatus.QUEUED and run.pool == host.pool:
+    if run.status == RunStatus.QUEUED and not pool_admits(tx, run.pool):
+        store.end(tx, host, run, Verdict(Failure.HOST_ERROR, POOL_REFUSES))
+    elif run.status == RunStatus.QUEUED and run.pool == host.pool:
         run = tx.one(
             RunRecord,
             """
@@ -65,9 +92,23 @@ def claim_run(tx: Tx, host: Host, claim: Claim) -> Assignment:
         if run.flow_id:
             outbox.add(tx, RunMoved(flow_id=run.flow_id))
     if run.fence is None or (run.status, run.host_id, run.claim_id) != (RunStatus.RUNNING, host.id, claim.claim_id):
-        raise Conflict(f"Run {run.id} is not waiting for this host.", code="not_claimable")
+        return None
     ticket = tx.value("select key from ticket where id = %(id)s", id=run.ticket_id)
-    return Assignment(lease=Lease(run_id=run.id, fence=run.fence), ticket=ticket, stage=run.stage, work=run.work)
+    lease, claims = Lease(run_id=run.id, fence=run.fence), None
+    if run.ticket_id and isinstance(run.work.job, AgentJob):
+        # Setup and the session may each take the run's whole time.
+        lasts = 2 * timedelta(seconds=run.work.environment.timeout_s) + _CHECKOUT_TIME
+        claims = RunClaims(
+            **dict(lease),
+            organization_id=run.organization_id,
+            project_id=run.project_id,
+            ticket_id=run.ticket_id,
+            capabilities=sorted(CAPABILITIES),
+            expires_at=tx.now + lasts,
+        )
+    return Claimed(
+        assignment=Assignment(lease=lease, ticket=ticket, stage=run.stage, work=run.work), token_claims=claims
+    )
 
 
 @use_case(Permission.HOST_RUNS)
@@ -96,7 +137,8 @@ def heartbeat(tx: Tx, host: Host, data: Heartbeat) -> HeartbeatReply:
 
 @use_case(Permission.HOST_RUNS)
 def find_git_credential(tx: Tx, host: Host, lease: Lease) -> StoredCredential | None:
-    return git_credential(tx, leases.held(tx, host, lease).work.source.url)
+    run = leases.held(tx, host, lease)
+    return git_credential(tx, run.project_id, run.work.source.url)
 
 
 @use_case(Permission.HOST_RUNS)

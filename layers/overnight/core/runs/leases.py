@@ -72,12 +72,16 @@ def lapse_outside_flows(tx: Tx, actor: Actor) -> None:
     tx.enter(None)
 
 
-def authenticate(tx: Tx, token: str) -> Session:
-    claims = run_tokens.verify(tx, token)
-    for run in tx.rows(
-        "select id as run_id, organization_id, project_id, ticket_id from run"
-        " where id = %(run_id)s and fence = %(fence)s and status = 'running' and %(expires_at)s > %(now)s",
-        **claims.model_dump(),
+def authenticate(tx: Tx, token: str, audience: run_tokens.Audience) -> Session:
+    claims = run_tokens.verify(tx, token, audience)
+    if not tx.value(
+        "select true from run where id = %(run_id)s and fence = %(fence)s and status = 'running'"
+        " and ticket_id = %(ticket_id)s and %(expires_at)s > %(now)s",
+        **claims.model_dump(exclude={"capabilities"}),
     ):
-        return Session(**run)
-    raise RunEnded("This token's run has ended.")
+        raise RunEnded("This token's run has ended.")
+    return Session(
+        id=claims.run_id,
+        permissions=frozenset(claims.capabilities) & run_tokens.CAPABILITIES,
+        **claims.model_dump(include={"run_id", "organization_id", "project_id", "ticket_id"}),
+    )

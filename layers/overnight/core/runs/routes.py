@@ -1,17 +1,17 @@
-from datetime import timedelta
 from typing import Annotated
 from uuid import UUID
 
 from fastapi import APIRouter, Query
 
 from overnight.core.access.http import Invoke, Outside
+from overnight.core.hosts.use_cases import HostRecord, HostRef
 from overnight.core.identity import run_tokens
 from overnight.core.runs import hosting, leases, transcripts, use_cases
 from overnight.core.runs.models import RunDetail, RunRef, RunStatus
 from overnight.core.tenancy.models import ProjectKey
+from overnight.kit.errors import Conflict
 from overnight.kit.paging import PageQuery
 from overnight_contract.protocol import (
-    AgentJob,
     Assignment,
     Claim,
     Finish,
@@ -28,8 +28,6 @@ from overnight_contract.protocol import (
 router = APIRouter(tags=["runs"])
 host_router = APIRouter(prefix="/host", tags=["host protocol"])
 
-# A token dies with its run. Its own expiry is a backstop, which leaves time for the checkout.
-_TOKEN_SLACK = timedelta(hours=1)
 # GitHub needs this name beside an app's token, and the other forges take any.
 _TOKEN_USERNAME = "x-access-token"
 
@@ -52,6 +50,11 @@ def read_transcript(
     return transcripts.read(invoke, outside.blobs, run_id, query)
 
 
+@router.delete("/platform/hosts/{host_id}", tags=["platform"])
+def revoke_host(host_id: UUID, invoke: Invoke) -> HostRecord:
+    return invoke(hosting.revoke_host, HostRef(id=host_id))
+
+
 @host_router.post("/start")
 def start_host(hello: Hello, invoke: Invoke, outside: Outside) -> Welcome:
     pool = invoke(hosting.start_host, hello)
@@ -60,12 +63,12 @@ def start_host(hello: Hello, invoke: Invoke, outside: Outside) -> Welcome:
 
 @host_router.post("/claim")
 def claim_run(claim: Claim, invoke: Invoke, outside: Outside) -> Assignment:
-    assignment = invoke(hosting.claim_run, claim)
-    if isinstance(assignment.work.job, AgentJob):
-        lasts = 2 * timedelta(seconds=assignment.work.environment.timeout_s) + _TOKEN_SLACK
-        claims = run_tokens.RunClaims(**dict(assignment.lease), expires_at=outside.database.clock() + lasts)
-        assignment.token = run_tokens.sign(outside.database, outside.vault, claims)
-    return assignment
+    claimed = invoke(hosting.claim_run, claim)
+    if claimed is None:
+        raise Conflict(f"Run {claim.run_id} is not waiting for this host.", code="not_claimable")
+    if claimed.token_claims:
+        claimed.assignment.token = run_tokens.sign(outside.database, outside.vault, claimed.token_claims)
+    return claimed.assignment
 
 
 @host_router.post("/heartbeat")

@@ -2,9 +2,10 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from overnight.core.access.actors import Actor
-from overnight.core.runs.models import LaneFreed, Report, RunMoved, RunQueued, RunRecord
+from overnight.core.runs.models import LaneFreed, Report, RunMoved, RunQueued, RunRecord, RunRef
 from overnight.core.runs.verdict import Verdict
 from overnight.core.tenancy.models import Project
+from overnight.core.tenancy.store import project_by_id
 from overnight.kit import events, outbox
 from overnight.kit.database import Tx, as_json
 from overnight.kit.errors import NotFound
@@ -16,10 +17,14 @@ ANNOUNCE_EVERY = timedelta(minutes=5)
 
 
 def by_id(tx: Tx, run_id: UUID, *, lock: bool = False) -> RunRecord:
-    query = "select * from run where id = %(id)s" + (" for no key update" if lock else "")
+    query = "select * from run where id = %(id)s and is_visible(project_id)" + (" for no key update" if lock else "")
     if run := tx.first(RunRecord, query, id=run_id):
         return run
     raise NotFound(f"There is no run {run_id}.")
+
+
+def run_project(tx: Tx, ref: RunRef) -> Project:
+    return project_by_id(tx, by_id(tx, ref.run_id).project_id)
 
 
 def of_flow(tx: Tx, flow_id: UUID) -> list[RunRecord]:

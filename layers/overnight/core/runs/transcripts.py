@@ -24,8 +24,8 @@ class TranscriptPage(BaseModel):
     next_cursor: str = Field(description="Ask again from here. No items means that nothing more has come yet.")
 
 
-def _key(run: RunRecord, number: int) -> str:
-    return f"transcripts/{run.organization_id}/{run.id}/{number:07}.json"
+def batch_key(organization_id: UUID, run_id: UUID, number: int) -> str:
+    return f"transcripts/{organization_id}/{run_id}/{number:07}.json"
 
 
 def append(invoke: Invoker, blobs: Blobs, batch: TranscriptBatch) -> None:
@@ -41,7 +41,7 @@ def read(invoke: Invoker, blobs: Blobs, run_id: UUID, query: PageQuery) -> Trans
     entries: list[Entry] = []
     size = 0
     while number < run.transcript_batches and len(entries) < query.limit and size < _PAGE_BYTES:
-        content = blobs.get(_key(run, number))
+        content = blobs.get(batch_key(run.organization_id, run.id, number))
         entries += _ENTRIES.validate_json(content)
         size += len(content)
         number += 1
@@ -54,7 +54,7 @@ def _place_batch(tx: Tx, host: Host, batch: TranscriptBatch) -> str | None:
     run = leases.once_held(tx, host, batch.lease)
     if batch.number > run.transcript_batches:
         raise Conflict(f"Batch {run.transcript_batches} must come before batch {batch.number}.")
-    return _key(run, batch.number) if batch.number == run.transcript_batches else None
+    return batch_key(run.organization_id, run.id, batch.number) if batch.number == run.transcript_batches else None
 
 
 @use_case(Permission.HOST_RUNS)
@@ -67,6 +67,6 @@ def _count_batch(tx: Tx, host: Host, batch: TranscriptBatch) -> None:
     )
 
 
-@use_case(Permission.READ)
+@use_case(Permission.READ, on=store.run_project)
 def _read_run(tx: Tx, actor: Actor, ref: RunRef) -> RunRecord:
     return store.by_id(tx, ref.run_id)

@@ -15,6 +15,8 @@ def schedule(tx: Tx, actor: System, _: Nothing) -> None:
     # With the plan locked, no link appears between reading a ticket's dependencies and starting it.
     tracker.lock_plan(tx)
     for project in all_projects(tx):
+        if project.is_held:
+            continue
         going = tx.value(
             "select count(*) from ticket where project_id = %(id)s and state = 'in_progress'", id=project.id
         )

@@ -1,7 +1,7 @@
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 from uuid import UUID
 
 from pydantic import BaseModel, Field, StringConstraints
@@ -18,20 +18,11 @@ ProjectKey = Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z]
 Slug = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]{0,39}$")]
 Commands = Annotated[list[Paragraph], Field(max_length=50)]
 PathPatterns = Annotated[list[PathPattern], Field(max_length=200)]
+HostPatterns = Annotated[list[HostPattern], Field(max_length=200)]
 TokenLimit = Annotated[int, Field(ge=0, le=10**12)]
 WallClockLimit = Annotated[int, Field(ge=1, le=24 * 3600)]
 StepLimit = Annotated[int, Field(ge=1, le=100_000)]
 AttemptLimit = Annotated[int, Field(ge=1, le=100)]
-
-
-class Organization(BaseModel):
-    id: UUID
-    slug: str
-    created_at: datetime
-
-
-class NewOrganization(Input):
-    slug: Slug
 
 
 class MergeMode(StrEnum):
@@ -49,16 +40,85 @@ class Limits(Input):
     max_attempts: AttemptLimit = 3
 
 
-class ProjectSettings(Input):
-    base_branch: BranchName | None = Field(None, description="Null means the repository's own default branch.")
+class LimitsLayer(Input):
+    max_usd: UsdLimit | None = None
+    max_tokens: TokenLimit | None = None
+    max_wall_clock_s: WallClockLimit | None = None
+    max_steps: StepLimit | None = None
+    max_attempts: AttemptLimit | None = None
+
+
+class SettingsLayer(Input):
+    """What the platform, an organization or a project sets for itself. Null inherits."""
+
+    base_branch: BranchName | None = None
+    model: Line | None = None
+    setup: Commands | None = None
+    checks: Commands | None = None
+    denied_paths: PathPatterns | None = None
+    allowed_hosts: HostPatterns | None = None
+    merge: MergeMode | None = None
+    protect_ci: bool | None = Field(None, description="Deny CI configuration and CODEOWNERS.")
+    separate_approver: bool | None = Field(None, description="Whoever wrote a ticket can't approve it.")
+    max_parallel_tickets: Annotated[int, Field(ge=1, le=1_000)] | None = None
+    ticket_limits: LimitsLayer = LimitsLayer()
+
+
+class ProjectSettings(BaseModel):
+    """What applies, once inherited. The defaults hold where no level says anything."""
+
+    base_branch: str | None = Field(None, description="Null means the repository's own default branch.")
+    model: str = DEFAULT_MODEL
+    setup: list[str] = []
+    checks: list[str] = []
+    denied_paths: list[str] = []
+    allowed_hosts: list[str] = []
     merge: MergeMode = MergeMode.REVIEW
-    setup: Commands = []
-    checks: Commands = []
-    allowed_hosts: Annotated[list[HostPattern], Field(max_length=200)] = []
-    denied_paths: PathPatterns = list(DEFAULT_DENIED_PATHS)
-    model: Line = DEFAULT_MODEL
-    max_parallel_tickets: Annotated[int, Field(ge=1, le=1_000)] = 4
+    protect_ci: bool = True
+    separate_approver: bool = False
+    max_parallel_tickets: int = 4
     ticket_limits: Limits = Limits()
+
+    @property
+    def all_denied_paths(self) -> list[str]:
+        return [*(DEFAULT_DENIED_PATHS if self.protect_ci else ()), *self.denied_paths]
+
+
+class Changes(Input):
+    """Only the fields that are given change, inside `settings` too."""
+
+    version: int
+    settings: SettingsLayer = SettingsLayer()
+
+
+class Platform(BaseModel):
+    id: UUID
+    settings: SettingsLayer
+    private_hosts: list[str]
+    version: int
+
+
+class PlatformChanges(Changes):
+    private_hosts: Annotated[list[Literal["*"] | HostPattern], Field(max_length=200)] | None = Field(
+        None, description="The hosts that tenants may name even though their addresses are private."
+    )
+
+
+class Organization(BaseModel):
+    id: UUID
+    slug: str
+    settings: SettingsLayer
+    archived: bool
+    version: int
+    created_at: datetime
+
+
+class NewOrganization(Input):
+    slug: Slug
+
+
+class OrganizationChanges(Changes):
+    slug: Slug | None = None
 
 
 class Project(BaseModel):
@@ -67,6 +127,10 @@ class Project(BaseModel):
     repo: str
     pool: str
     settings: ProjectSettings
+    own_settings: SettingsLayer
+    paused: bool
+    archived: bool
+    is_held: bool = Field(description="No work goes on: it is paused, or it or its organization is archived.")
     version: int
     created_at: datetime
 
@@ -78,16 +142,21 @@ class ProjectRef(Input):
 class NewProject(Input):
     key: ProjectKey
     repo: RepositoryUrl
-    settings: ProjectSettings = ProjectSettings()
+    settings: SettingsLayer = SettingsLayer()
 
 
-class ProjectChanges(Input):
-    """Only the fields that are given change, inside `settings` too."""
-
-    version: int
+class ProjectChanges(Changes):
+    key: ProjectKey | None = Field(None, description="Its tickets are renamed too, and their old keys still work.")
     repo: RepositoryUrl | None = None
-    settings: ProjectSettings = ProjectSettings()
 
 
 class ProjectUpdate(ProjectRef):
     changes: ProjectChanges
+
+
+class Switch(Input):
+    on: bool
+
+
+class ProjectSwitch(ProjectRef, Switch):
+    pass

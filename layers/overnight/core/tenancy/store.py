@@ -1,25 +1,63 @@
+from typing import Protocol
 from uuid import UUID
 
-from overnight.core.tenancy.models import Organization, Project
+from psycopg.rows import DictRow
+
+from overnight.core.tenancy.inheritance import resolve
+from overnight.core.tenancy.models import Organization, Platform, Project, SettingsLayer
 from overnight.kit.database import Tx
 from overnight.kit.errors import NotFound, did_you_mean
+from overnight.kit.outbox import Effect
+
+IS_HELD = "(project.paused or project.archived or organization.archived)"
+PROJECTS = f"""
+    select project.*, {IS_HELD} as is_held,
+           organization.settings as from_organization, platform.settings as from_platform
+    from project join organization on organization.id = organization_id, platform where is_visible(project.id)
+"""
 
 
-def find_organization(tx: Tx, slug: str) -> Organization | None:
-    return tx.first(Organization, "select * from organization where slug = %(slug)s", slug=slug)
+class ProjectsChanged(Effect):
+    """What an organization's projects may do has changed."""
+
+    kind = "projects_changed"
+
+
+class NamesProject(Protocol):
+    @property
+    def project(self) -> str | None: ...
+
+
+def get_platform(tx: Tx) -> Platform:
+    return tx.one(Platform, "select * from platform")
+
+
+def own_organization(tx: Tx, *, lock: bool = False) -> Organization:
+    query = "select * from organization where id = current_organization()" + (" for no key update" if lock else "")
+    return tx.one(Organization, query)
+
+
+def as_project(row: DictRow) -> Project:
+    layers = [SettingsLayer.model_validate(row[name]) for name in ("from_platform", "from_organization", "settings")]
+    return Project.model_validate(row | {"settings": resolve(*layers), "own_settings": layers[-1]})
 
 
 def all_projects(tx: Tx) -> list[Project]:
-    return tx.all(Project, "select * from project order by seq")
+    return [as_project(row) for row in tx.rows(f"{PROJECTS} order by project.seq")]
 
 
 def project_by_id(tx: Tx, project_id: UUID) -> Project:
-    return tx.one(Project, "select * from project where id = %(id)s", id=project_id)
+    (row,) = tx.rows(f"{PROJECTS} and project.id = %(id)s", id=project_id)
+    return as_project(row)
 
 
 def project_by_key(tx: Tx, key: str, *, lock: bool = False) -> Project:
-    query = "select * from project where key = %(key)s" + (" for no key update" if lock else "")
-    if project := tx.first(Project, query, key=key):
-        return project
-    hint = did_you_mean(key, tx.values("select key from project")) or " Create it with `overnight project create`."
-    raise NotFound(f"There is no project {key}.{hint}")
+    query = f"{PROJECTS} and (key = %(key)s or %(key)s = any(former_keys))"
+    for row in tx.rows(query + (" for no key update of project" if lock else ""), key=key):
+        return as_project(row)
+    hint = did_you_mean(key, tx.values("select key from project where is_visible(id)"))
+    raise NotFound(f"There is no project {key}.{hint or ' Create it with `overnight project create`.'}")
+
+
+def named_project(tx: Tx, data: NamesProject) -> Project | None:
+    return project_by_key(tx, data.project) if data.project else None

@@ -18,7 +18,8 @@ class Cycle(Invalid):
 def blockers(tx: Tx, ticket_id: UUID) -> list[TicketRecord]:
     return tx.all(
         TicketRecord,
-        "select ticket.* from dependency join ticket on ticket.id = blocker_id where ticket_id = %(id)s order by seq",
+        "select ticket.* from dependency join ticket on ticket.id = blocker_id"
+        " where ticket_id = %(id)s order by ticket.seq",
         id=ticket_id,
     )
 

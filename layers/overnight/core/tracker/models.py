@@ -6,15 +6,12 @@ from uuid import UUID
 from pydantic import BaseModel, Field, StringConstraints
 
 from overnight.core.tenancy.models import (
-    AttemptLimit,
     Commands,
+    LimitsLayer,
     PathPatterns,
     ProjectKey,
-    StepLimit,
-    TokenLimit,
-    WallClockLimit,
 )
-from overnight.kit.fields import Input, Line, Paragraph, Text, UsdLimit
+from overnight.kit.fields import Input, Line, Paragraph, Text
 from overnight_contract.repository import BranchName
 from overnight_contract.tools import Tool
 
@@ -44,14 +41,8 @@ class Backoff(StrEnum):
     FIXED = "fixed"
 
 
-class TicketLimits(Input):
+class TicketLimits(LimitsLayer):
     """Null leaves the project's limit. A ticket can lower one, never raise it."""
-
-    max_usd: UsdLimit | None = None
-    max_tokens: TokenLimit | None = None
-    max_wall_clock_s: WallClockLimit | None = None
-    max_steps: StepLimit | None = None
-    max_attempts: AttemptLimit | None = None
 
 
 class TicketSpec(Input):
@@ -75,6 +66,8 @@ class TicketRecord(BaseModel):
     key: str
     name: str | None
     title: str
+    author: str
+    author_ids: list[UUID]
     state: TicketState
     spec: TicketSpec
     branch: str

@@ -2,7 +2,8 @@ from uuid import UUID, uuid4
 
 from overnight.core.access.actors import Actor
 from overnight.core.tenancy.models import Project
-from overnight.core.tracker.models import NewTicket, TicketRecord, TicketSpec, TicketState
+from overnight.core.tenancy.store import project_by_id
+from overnight.core.tracker.models import NewTicket, TicketRecord, TicketRef, TicketSpec, TicketState
 from overnight.kit import events, outbox
 from overnight.kit.database import Tx, as_json
 from overnight.kit.errors import NotFound
@@ -22,8 +23,22 @@ def lock_plan(tx: Tx) -> None:
 
 
 def find(tx: Tx, key: str, *, lock: bool = False) -> TicketRecord | None:
-    query = "select * from ticket where key = %(key)s" + (" for no key update" if lock else "")
-    return tx.first(TicketRecord, query, key=key)
+    """By its key, or by one that it had before its project was renamed."""
+    prefix, _, number = key.rpartition("-")
+    if not (number.isascii() and number.isdigit() and len(number) < 10):
+        return None
+    query = (
+        "select ticket.* from ticket join project on project.id = project_id"
+        " where (project.key = %(prefix)s or %(prefix)s = any(former_keys)) and number = %(number)s"
+        " and is_visible(project_id)"
+    )
+    return tx.first(
+        TicketRecord, query + (" for no key update of ticket" if lock else ""), prefix=prefix, number=int(number)
+    )
+
+
+def ticket_project(tx: Tx, ref: TicketRef) -> Project:
+    return project_by_id(tx, by_key(tx, ref.ticket).project_id)
 
 
 def by_key(tx: Tx, key: str, *, lock: bool = False) -> TicketRecord:
@@ -47,7 +62,11 @@ def by_idempotency_key(tx: Tx, project: Project, key: str | None) -> TicketRecor
 
 
 def by_name(tx: Tx, name: str) -> list[TicketRecord]:
-    return tx.all(TicketRecord, "select * from ticket where name = %(name)s order by seq desc", name=name)
+    return tx.all(
+        TicketRecord,
+        "select * from ticket where name = %(name)s and is_visible(project_id) order by seq desc",
+        name=name,
+    )
 
 
 def title_from(objective: str) -> str:
@@ -63,16 +82,18 @@ def insert(tx: Tx, actor: Actor, project: Project, data: NewTicket) -> TicketRec
     ticket = tx.one(
         TicketRecord,
         """
-        insert into ticket (id, project_id, number, key, name, idempotency_key, title, state, spec, branch,
-                            created_at, updated_at)
-        values (%(id)s, %(project_id)s, %(number)s, %(key)s, %(name)s, %(idempotency_key)s, %(title)s, %(state)s,
-                %(spec)s, %(branch)s, %(now)s, %(now)s)
+        insert into ticket (id, project_id, project_key, number, author, author_ids, name, idempotency_key, title,
+                            state, spec, branch, created_at, updated_at)
+        values (%(id)s, %(project_id)s, %(project_key)s, %(number)s, %(author)s, array[%(author_id)s::uuid], %(name)s,
+                %(idempotency_key)s, %(title)s, %(state)s, %(spec)s, %(branch)s, %(now)s, %(now)s)
         returning *
         """,
         id=ticket_id,
         project_id=project.id,
         number=number,
-        key=key,
+        project_key=project.key,
+        author=str(actor),
+        author_id=actor.id,
         name=data.name,
         idempotency_key=data.idempotency_key,
         title=data.title or title_from(data.spec.objective),
@@ -87,6 +108,13 @@ def insert(tx: Tx, actor: Actor, project: Project, data: NewTicket) -> TicketRec
 
 def revise(tx: Tx, actor: Actor, ticket: TicketRecord, *, title: str, spec: TicketSpec) -> TicketRecord:
     events.record(tx, actor, "ticket.updated", ticket.id, title=title, spec=spec)
+    if (title, spec.model_dump(exclude={"limits"})) != (ticket.title, ticket.spec.model_dump(exclude={"limits"})):
+        tx.execute(
+            "update ticket set author_ids = author_ids || %(author_id)s::uuid"
+            " where id = %(id)s and %(author_id)s <> all(author_ids)",
+            id=ticket.id,
+            author_id=actor.id,
+        )
     return tx.one(
         TicketRecord,
         "update ticket set title = %(title)s, spec = %(spec)s, version = version + 1, updated_at = %(now)s"

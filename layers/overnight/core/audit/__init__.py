@@ -1,0 +1,1 @@
+"""Reading back who did what, and taking all of an organization's data out."""

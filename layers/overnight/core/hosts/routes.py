@@ -1,0 +1,50 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from overnight.core.access.http import Invoke, Outside
+from overnight.core.hosts import pools, use_cases
+from overnight.core.tenancy.models import Slug
+from overnight.kit.fields import Input, Line
+from overnight.kit.paging import Page, PageQuery
+from overnight.kit.tokens import new_token, token_hash
+from overnight.topology import DEFAULT_POOL
+
+router = APIRouter(prefix="/platform", tags=["platform"])
+
+
+class NewHost(Input):
+    name: Line
+    pool: Slug = DEFAULT_POOL
+
+
+class EnrolledHost(use_cases.HostRecord):
+    token: str = Field(description="Shown only now.")
+
+
+@router.post("/hosts", status_code=201)
+def enrol_host(data: NewHost, invoke: Invoke, outside: Outside) -> EnrolledHost:
+    """Give a host an identity in one pool. For a name that has one, this replaces its token."""
+    invoke, deployed = invoke.without_key(), pools.Deployed(pools=list(outside.settings.pool_queue_urls))
+    invoke(pools.list_pools, deployed)  # only an admin may learn which pools there are
+    deployed.require(data.pool)
+    token = new_token(use_cases.TOKEN_PREFIX)
+    host = invoke(use_cases.enrol_host, use_cases.Enrolment(**dict(data), token_hash=token_hash(token)))
+    return EnrolledHost(**dict(host), token=token)
+
+
+@router.get("/hosts")
+def list_hosts(query: Annotated[PageQuery, Query()], invoke: Invoke) -> Page[use_cases.HostRecord]:
+    return invoke(use_cases.list_hosts, query)
+
+
+@router.get("/pools")
+def list_pools(invoke: Invoke, outside: Outside) -> Page[pools.Pool]:
+    return invoke(pools.list_pools, pools.Deployed(pools=list(outside.settings.pool_queue_urls)))
+
+
+@router.put("/pools/{pool}")
+def limit_pool(pool: Slug, options: pools.PoolLimitOptions, invoke: Invoke, outside: Outside) -> pools.Pool:
+    limit = pools.PoolLimit(pool=pool, pools=list(outside.settings.pool_queue_urls), **dict(options))
+    return invoke(pools.limit_pool, limit)

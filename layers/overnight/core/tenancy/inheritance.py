@@ -1,0 +1,63 @@
+"""The one resolver of inherited settings: platform, then organization, then project. Pure."""
+
+from collections.abc import Callable
+from typing import Any
+
+from overnight.core.tenancy.models import LimitsLayer, MergeMode, ProjectSettings, SettingsLayer
+from overnight.kit.errors import Problem
+
+Flat = dict[str, Any]
+_LIMITS = "ticket_limits."
+_ADDED = ("checks", "denied_paths")
+
+# For each limit, the tighter of a higher level's value and a lower one's. For the rest, the nearest level wins.
+_TIGHTER: dict[str, Callable[[Any, Any], Any]] = {
+    "allowed_hosts": lambda above, below: [host for host in below if host in above],
+    "merge": lambda above, below: MergeMode.REVIEW if above == MergeMode.REVIEW else below,
+    "protect_ci": max,
+    "separate_approver": max,
+    "max_parallel_tickets": min,
+    **{f"{_LIMITS}{name}": min for name in LimitsLayer.model_fields},
+}
+
+
+def _flatten(layer: SettingsLayer, *, given_only: bool = False) -> Flat:
+    values = layer.model_dump(exclude_unset=given_only, exclude_none=not given_only)
+    limits = values.pop("ticket_limits", {})
+    return values | {f"{_LIMITS}{name}": value for name, value in limits.items()}
+
+
+def _nest(flat: Flat) -> dict[str, Any]:
+    limits = {name.removeprefix(_LIMITS): value for name, value in flat.items() if name.startswith(_LIMITS)}
+    return {name: value for name, value in flat.items() if not name.startswith(_LIMITS)} | {"ticket_limits": limits}
+
+
+def _inherit(layers: tuple[SettingsLayer, ...]) -> Flat:
+    inherited: Flat = {}
+    for name, value in (setting for layer in layers for setting in _flatten(layer).items()):
+        if name in _ADDED:
+            inherited[name] = list(dict.fromkeys([*inherited.get(name, []), *value]))
+        else:
+            inherited[name] = (
+                _TIGHTER[name](inherited[name], value) if name in inherited and name in _TIGHTER else value
+            )
+    return inherited
+
+
+def resolve(*layers: SettingsLayer) -> ProjectSettings:
+    """A limit that is tightened above takes effect at once, whatever was stored below."""
+    return ProjectSettings.model_validate(_nest(_inherit(layers)))
+
+
+def loosenings(given: SettingsLayer, *above: SettingsLayer) -> list[Problem]:
+    ceiling = _inherit(above)
+    return [
+        Problem(field=f"settings.{name}", message=f"can only tighten what is set above it, which is {ceiling[name]}")
+        for name, value in _flatten(given).items()
+        if name in ceiling and name in _TIGHTER and _TIGHTER[name](ceiling[name], value) != value
+    ]
+
+
+def overlay(stored: SettingsLayer, given: SettingsLayer) -> SettingsLayer:
+    """A setting that is given as null goes back to being inherited."""
+    return SettingsLayer.model_validate(_nest(_flatten(stored) | _flatten(given, given_only=True)))

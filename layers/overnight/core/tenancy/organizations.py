@@ -1,0 +1,72 @@
+from psycopg.errors import UniqueViolation
+
+from overnight.core.access.actors import Actor
+from overnight.core.access.invoker import any_project, use_case
+from overnight.core.access.permissions import Permission
+from overnight.core.tenancy import store
+from overnight.core.tenancy.inheritance import loosenings, overlay
+from overnight.core.tenancy.models import NewOrganization, Organization, OrganizationChanges, Switch
+from overnight.kit import events, outbox
+from overnight.kit.database import Tx, as_json
+from overnight.kit.errors import Conflict, Invalid, StaleVersion
+from overnight.kit.fields import Nothing
+from overnight.kit.paging import Page, PageQuery
+
+
+def _taken(slug: str | None) -> Conflict:
+    return Conflict(f"The name {slug} is taken.", code="already_exists")
+
+
+@use_case(Permission.ADMINISTER_PLATFORM)
+def create_organization(tx: Tx, actor: Actor, data: NewOrganization) -> Organization:
+    organization = tx.first(
+        Organization,
+        "insert into organization (slug, created_at) values (%(slug)s, %(now)s) on conflict do nothing returning *",
+        slug=data.slug,
+    )
+    if organization is None:
+        raise _taken(data.slug)
+    events.record(tx, actor, "organization.created", organization.id, slug=data.slug)
+    return organization
+
+
+@use_case(Permission.ADMINISTER_PLATFORM)
+def list_organizations(tx: Tx, actor: Actor, query: PageQuery) -> Page[Organization]:
+    rows = tx.rows("select * from organization where seq > %(after)s order by seq limit %(limit)s", **query.window)
+    return query.page(rows, Organization.model_validate)
+
+
+@use_case(Permission.READ, on=any_project)
+def get_organization(tx: Tx, actor: Actor, _: Nothing) -> Organization:
+    return store.own_organization(tx)
+
+
+@use_case(Permission.ADMINISTER)
+def update_organization(tx: Tx, actor: Actor, changes: OrganizationChanges) -> Organization:
+    organization = store.own_organization(tx, lock=True)
+    if organization.version != changes.version:
+        raise StaleVersion(organization.slug, organization.version)
+    if problems := loosenings(changes.settings, store.get_platform(tx).settings):
+        raise Invalid.of(problems)
+    events.record(tx, actor, "organization.updated", organization.id, **changes.model_dump(exclude_unset=True))
+    outbox.add(tx, store.ProjectsChanged())
+    try:
+        return tx.one(
+            Organization,
+            "update organization set slug = %(slug)s, settings = %(settings)s, version = version + 1"
+            " where id = %(id)s returning *",
+            id=organization.id,
+            slug=changes.slug or organization.slug,
+            settings=as_json(overlay(organization.settings, changes.settings)),
+        )
+    except UniqueViolation:
+        raise _taken(changes.slug) from None
+
+
+@use_case(Permission.ADMINISTER, while_archived=True)
+def archive_organization(tx: Tx, actor: Actor, switch: Switch) -> Organization:
+    query = "update organization set archived = %(on)s where id = current_organization() returning *"
+    organization = tx.one(Organization, query, on=switch.on)
+    events.record(tx, actor, "organization.archived" if switch.on else "organization.restored", organization.id)
+    outbox.add(tx, store.ProjectsChanged())
+    return organization
