@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ _IMAGE_TOKENS = 5_000
 _MAX_OUTPUT_TOKENS = 1_000_000
 # Each of these is billed at other rates, or runs more turns at the provider than `max_tokens` bounds.
 _UNBOUNDED_FIELDS = ("mcp_servers", "container", "speed", "inference_geo", "fallbacks")
+_LONG_CONTEXT_TOKENS = 1_000_000
 _END_OF_EVENT = re.compile(rb"\r\n\r\n|\n\n")
 
 _ERROR_TYPES = {
@@ -29,6 +30,15 @@ _ERROR_TYPES = {
 def error_body(status: int, message: str) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def error_event(status: int, message: str) -> bytes:
+    return f"event: error\ndata: {json.dumps(error_body(status, message))}\n\n".encode()
+
+
+def context_window(usual: int, betas: Sequence[str]) -> int:
+    """A beta header can widen a model's window."""
+    return max(usual, _LONG_CONTEXT_TOKENS) if any("context-1m" in beta for beta in betas) else usual
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,15 @@ class Meter:
         self._counts: dict[str, Any] = {}
         self._pending = b""
         self._content_bytes = 0
-        self.complete = False
+        self._thinks = False
+        self.complete = False  # the provider's final count has come
+        self.stopped = False
+        self.failed = False  # the provider sent an error event
+
+    @property
+    def exact(self) -> bool:
+        """An error before the message has begun is a refusal, which costs nothing."""
+        return self.complete or (self.failed and not self._counts and not self._content_bytes)
 
     def feed(self, chunk: bytes) -> bytes:
         """Take a piece of a stream. Returns the events that are now whole, byte for byte."""
@@ -133,18 +151,22 @@ class Meter:
 
     def usage(self, worst_case: Usage) -> Usage:
         """The provider's count if it came whole. Otherwise an estimate, which errs high."""
-        if not self._counts:
-            return worst_case
         written = _count(self._counts, "cache_creation_input_tokens")
         for_an_hour = min(written, _count(self._counts.get("cache_creation"), "ephemeral_1h_input_tokens"))
-        output = _count(self._counts, "output_tokens")
-        return Usage(
+        counted = Usage(
             input_tokens=_count(self._counts, "input_tokens"),
             cache_read_tokens=_count(self._counts, "cache_read_input_tokens"),
             cache_write_tokens=written - for_an_hour,
             cache_write_1h_tokens=for_an_hour,
-            output_tokens=output if self.complete else min(output + self._content_bytes, worst_case.output_tokens),
+            output_tokens=_count(self._counts, "output_tokens"),
         )
+        if self.exact:
+            return counted
+        if not counted.prompt_tokens:
+            return worst_case
+        # Thinking is billed in full, but shown in summary or not at all.
+        output = worst_case.output_tokens if self._thinks else counted.output_tokens + self._content_bytes
+        return counted.model_copy(update={"output_tokens": min(output, worst_case.output_tokens)})
 
     def _read_event(self, event: bytes) -> None:
         data = _loads(b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")))
@@ -153,6 +175,12 @@ class Meter:
                 self._overwrite(usage)
             case {"type": "message_delta", "usage": usage}:
                 self.complete = self._overwrite(usage)
+            case {"type": "message_stop"}:
+                self.stopped = True
+            case {"type": "error"}:
+                self.failed = True
+            case {"type": "content_block_start", "content_block": {"type": "thinking" | "redacted_thinking"}}:
+                self._thinks = True
             case {"type": "content_block_delta", "delta": dict(delta)}:
                 self._content_bytes += sum(len(ascii(part)) for name, part in delta.items() if name != "type")
 
@@ -161,7 +189,7 @@ class Meter:
         if not isinstance(usage, dict):
             return False
         self._counts |= {name: value for name, value in usage.items() if value is not None}
-        return "output_tokens" in usage
+        return isinstance(usage.get("output_tokens"), int)
 
 
 def _loads(data: bytes) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """One metered call: reserve, forward, stream back, settle."""
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -16,8 +15,8 @@ from overnight.core.budgets import ledger, prices
 from overnight.core.budgets.models import Usage
 from overnight.core.credentials.models import ANTHROPIC_URL, StoredCredential
 from overnight.core.plane import ControlPlane
-from overnight.gateway.anthropic import MessagesRequest, Meter, error_body
-from overnight.kit.errors import OvernightError, Unavailable
+from overnight.gateway.anthropic import MessagesRequest, Meter, context_window, error_event
+from overnight.kit.errors import OvernightError
 from overnight.kit.fields import Nothing
 
 log = logging.getLogger(__name__)
@@ -25,6 +24,8 @@ log = logging.getLogger(__name__)
 # Lambda and API Gateway both end a call at 900 s.
 DEADLINE_S = 870
 PING_AFTER_S = 15.0
+# After the last event, time for the provider to end its response, so that the connection can be used again.
+_LINGER_S = 1.0
 _PING = b'event: ping\ndata: {"type": "ping"}\n\n'
 _FORWARDED = ("anthropic-", "x-claude-code-", "x-stainless-", "x-app", "user-agent")
 _RETURNED = ("anthropic-", "content-type", "request-id", "retry-after", "x-should-retry")
@@ -40,6 +41,7 @@ class _Call:
     reservation: ledger.Reservation
     model: str
     worst_case: Usage
+    deadline: float
 
 
 class Relay:
@@ -59,7 +61,8 @@ class Relay:
             raise _unreachable(credential, error) from None
 
     async def messages(self, invoke: Invoker, request: Request, body: bytes) -> Response:
-        call = await to_thread.run_sync(self._reserve, invoke, body)
+        deadline = asyncio.get_running_loop().time() + DEADLINE_S
+        call = await to_thread.run_sync(self._reserve, invoke, request, body, deadline)
         credential = call.reservation.credential
         try:
             outgoing, key = await self._prepare(credential, request, "/v1/messages", body)
@@ -67,11 +70,12 @@ class Relay:
             await self._settle(call, Usage(), estimated=False)
             raise
         try:
-            upstream = await self._client.send(outgoing, stream=True)
-            if upstream.is_success and upstream.headers.get("content-type", "").startswith("text/event-stream"):
-                return StreamingResponse(self._stream(call, upstream), headers=_returned(upstream))
-            await upstream.aread()
-        except httpx2.HTTPError as error:
+            async with asyncio.timeout_at(deadline):
+                upstream = await self._client.send(outgoing, stream=True)
+                if upstream.is_success and upstream.headers.get("content-type", "").startswith("text/event-stream"):
+                    return StreamingResponse(self._stream(call, upstream, key), headers=_returned(upstream))
+                await upstream.aread()
+        except (httpx2.HTTPError, TimeoutError) as error:
             # Once the request has left, the provider may have worked on it.
             never_left = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
             await self._settle(call, Usage() if never_left else call.worst_case, estimated=not never_left)
@@ -79,17 +83,19 @@ class Relay:
         if upstream.is_success:
             meter = Meter()
             meter.read_message(upstream.content)
-            await self._settle(call, meter.usage(call.worst_case), estimated=not meter.complete)
+            await self._settle(call, meter.usage(call.worst_case), estimated=not meter.exact)
         else:
             await self._settle(call, Usage(), estimated=False)
         return _whole(upstream, key)
 
-    def _reserve(self, invoke: Invoker, body: bytes) -> _Call:
+    def _reserve(self, invoke: Invoker, request: Request, body: bytes, deadline: float) -> _Call:
         now = self._plane.services.database.clock()
         asked = MessagesRequest.parse(body)
-        worst_case = asked.worst_case(prices.context_window(asked.model, now))
+        window = context_window(prices.context_window(asked.model, now), request.headers.getlist("anthropic-beta"))
+        worst_case = asked.worst_case(window)
         bound = prices.charge(asked.model, worst_case, now)
-        return _Call(invoke(ledger.reserve, ledger.Reserve(model=asked.model, bound=bound)), asked.model, worst_case)
+        reservation = invoke(ledger.reserve, ledger.Reserve(model=asked.model, bound=bound))
+        return _Call(reservation, asked.model, worst_case, deadline)
 
     async def _prepare(
         self, credential: StoredCredential, request: Request, path: str, body: bytes
@@ -101,33 +107,39 @@ class Relay:
         query = request.query_params.multi_items()
         return self._client.build_request("POST", url, params=tuple(query), headers=headers, content=body), key
 
-    def _stream(self, call: _Call, upstream: httpx2.Response) -> AsyncIterator[bytes]:
+    def _stream(self, call: _Call, upstream: httpx2.Response, key: str) -> AsyncIterator[bytes]:
         # The upstream is read by a task of its own, to its end: a client that hangs up still has its usage booked.
         events: asyncio.Queue[bytes | None] = asyncio.Queue()
-        pump = asyncio.create_task(self._pump(call, upstream, events))
+        pump = asyncio.create_task(self._pump(call, upstream, key, events))
         self._pumps.add(pump)
         pump.add_done_callback(self._pumps.discard)
         return _with_pings(events)
 
-    async def _pump(self, call: _Call, upstream: httpx2.Response, events: asyncio.Queue[bytes | None]) -> None:
-        meter, last = Meter(), b""
+    async def _pump(
+        self, call: _Call, upstream: httpx2.Response, key: str, events: asyncio.Queue[bytes | None]
+    ) -> None:
+        meter, last, cause = Meter(), b"", "it ended early"
         try:
-            async with asyncio.timeout(DEADLINE_S):
+            async with asyncio.timeout_at(call.deadline) as limit:
                 async for chunk in upstream.aiter_bytes():
                     last += meter.feed(chunk)
                     # The end is held back until the call is booked. A client acts on it at once, and its next call
                     # would meet this one's reservation; and Lambda may freeze when the response is over.
-                    if last and not meter.complete:
+                    if meter.stopped or meter.failed:
+                        limit.reschedule(min(call.deadline, asyncio.get_running_loop().time() + _LINGER_S))
+                    elif last and not meter.complete:
                         events.put_nowait(last)
                         last = b""
             last += meter.flush()
         except (httpx2.HTTPError, TimeoutError) as error:
-            if not meter.complete:
-                body = error_body(502, f"The provider's stream broke off ({type(error).__name__}).")
-                last = f"event: error\ndata: {json.dumps(body)}\n\n".encode()
+            cause = type(error).__name__
         finally:
             await upstream.aclose()
-            await self._settle(call, meter.usage(call.worst_case), estimated=not meter.complete)
+            await self._settle(call, meter.usage(call.worst_case), estimated=not meter.exact)
+            if meter.failed:
+                last = _redacted(last, key)
+            elif not (meter.complete or meter.stopped):
+                last = error_event(502, f"The provider's stream broke off ({cause}).")
             events.put_nowait(last)
             events.put_nowait(None)
 
@@ -139,7 +151,7 @@ class Relay:
 
         try:
             await to_thread.run_sync(book)
-        except Unavailable:
+        except Exception:
             # The reservation stands, so the ceiling holds. The sweeper books it at its bound.
             log.exception("Call %s was not settled; it used %s", call.reservation.call_id, usage)
 
@@ -160,11 +172,15 @@ def _returned(upstream: httpx2.Response) -> dict[str, str]:
     return {name: value for name, value in upstream.headers.items() if name.startswith(_RETURNED)}
 
 
-def _whole(upstream: httpx2.Response, key: str) -> Response:
+def _redacted(error: bytes, key: str) -> bytes:
     # Some servers quote the key that they refuse.
-    body = upstream.content if upstream.is_success else upstream.content.replace(key.encode(), b"[redacted]")
+    return error.replace(key.encode(), b"[redacted]")
+
+
+def _whole(upstream: httpx2.Response, key: str) -> Response:
+    body = upstream.content if upstream.is_success else _redacted(upstream.content, key)
     return Response(body, upstream.status_code, _returned(upstream))
 
 
-def _unreachable(credential: StoredCredential, error: httpx2.HTTPError) -> ProviderUnreachable:
+def _unreachable(credential: StoredCredential, error: Exception) -> ProviderUnreachable:
     return ProviderUnreachable(f"{credential.base_url or ANTHROPIC_URL} did not answer ({type(error).__name__}).")

@@ -1,7 +1,7 @@
 """Money is reserved before a model call and settled after it, so calls in parallel can't pass a ceiling."""
 
 from datetime import timedelta
-from decimal import Decimal
+from decimal import ROUND_UP, Decimal
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -143,5 +143,5 @@ def _shortfall(budget: Budget, bound: Charge) -> str:
         )
     return (
         f"{budget.name} has used ${format_usd(budget.used_usd)} of its ${format_usd(budget.max_usd)},"
-        f" and its next model call could cost up to ${bound.cost_usd:.2f}."
+        f" and its next model call could cost up to ${bound.cost_usd.quantize(Decimal('0.01'), ROUND_UP)}."
     )

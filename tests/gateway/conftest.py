@@ -1,0 +1,58 @@
+"""The real gateway on loopback and a real Postgres, in front of a provider that the test plays."""
+
+import httpx2
+import pytest
+
+from overnight.local import machine
+from overnight.local.front import serving
+from tests.gateway.provider import request, serve_provider
+
+
+class Gateway:
+    def __init__(self, world, client):
+        self.world, self.client = world, client
+
+    def begin(self, project="PAY", **limits):
+        """Start a ticket. Calls then carry its run's token."""
+        self.ticket = self.world.ticket(project=project, limits=limits)
+        self.run = self.world.claim("implement")
+        self.token = self.run.assignment["token"]
+        self.client.headers["authorization"] = f"Bearer {self.token}"
+
+    def call(self, body=None, path="/llm/v1/messages", **options):
+        return self.client.post(path, content=request() if body is None else body, **options)
+
+    def stream(self):
+        return self.client.stream("POST", "/llm/v1/messages", content=request(stream=True))
+
+    def usage(self, **query):
+        return self.world.admin.get("/usage", **query)
+
+    def money(self):
+        """Cost, the estimated part of it, and what is reserved. The budgets must hold just what the calls add up to."""
+        (books,) = self.world.sql(
+            "select (select coalesce(sum(used_usd), 0) from budget) = coalesce(sum(cost_usd), 0)"
+            " and (select coalesce(sum(used_tokens), 0) from budget) = coalesce(sum(tokens), 0) as agree"
+            " from model_call"
+        )
+        assert books["agree"]
+        usage = self.usage()
+        return usage["cost_usd"], usage["estimated_usd"], usage["reserved_usd"]
+
+
+@pytest.fixture
+def provider():
+    with serve_provider() as served:
+        yield served
+
+
+@pytest.fixture
+def gateway(world, provider):
+    world.project(provider_url=provider.url)
+    with (
+        machine.listen(0) as listener,
+        serving(world.functions.built["gateway"], listener) as url,
+        httpx2.Client(base_url=url, trust_env=False, timeout=60) as client,
+    ):
+        yield Gateway(world, client)
+        provider.open_gates()
