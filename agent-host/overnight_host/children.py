@@ -43,23 +43,23 @@ async def spawn(
     """`patience_s` is how long a child that is still going gets, on the way out, before it is asked to stop."""
     # The pipes are ours, not asyncio's, whose wait() would last as long as a grandchild held one open.
     (out, out_end, out_pipe), (err, err_end, err_pipe) = await _pipe(), await _pipe()
+    in_end, in_pipe = await _input_pipe()
     try:
         try:
             process = await asyncio.create_subprocess_exec(
                 *launch.argv,
                 env=launch.env,
                 cwd=launch.cwd,
-                stdin=asyncio.subprocess.PIPE,
+                stdin=in_end,
                 stdout=out_end,
                 stderr=out_end if merge_stderr else err_end,
                 start_new_session=True,
             )
         finally:
-            os.close(out_end)
-            os.close(err_end)
-        assert process.stdin is not None
-        process.stdin.write(stdin)
-        process.stdin.close()
+            for end in (in_end, out_end, err_end):
+                os.close(end)
+        in_pipe.write(stdin)
+        in_pipe.close()
         reaper = asyncio.create_task(_clear_up_after(process, out_pipe, err_pipe))
         try:
             yield Child(process, out, err)
@@ -67,8 +67,16 @@ async def spawn(
             await _stop(process, patience_s)
             reaper.cancel()
     finally:
-        out_pipe.close()
-        err_pipe.close()
+        if in_pipe.get_write_buffer_size():
+            in_pipe.abort()
+        for pipe in (in_pipe, out_pipe, err_pipe):
+            pipe.close()
+
+
+async def _input_pipe() -> tuple[int, asyncio.WriteTransport]:
+    read_end, write_end = os.pipe()
+    transport, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, os.fdopen(write_end, "wb", 0))
+    return read_end, transport
 
 
 async def _pipe() -> tuple[asyncio.StreamReader, int, asyncio.ReadTransport]:

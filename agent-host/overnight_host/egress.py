@@ -2,24 +2,23 @@
 
 import asyncio
 import ipaddress
-import json
 import re
 import socket
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import h11
 import httpx2
 
 from overnight_contract.egress import is_allowed
-from overnight_contract.protocol import REFUSAL_HEADER
 from overnight_host.children import chunks
 from overnight_host.client import ControlPlaneClient
+from overnight_host.model_calls import ModelCalls
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1")
 
+_HOST_NAME = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,253}")
 _CONTROL_PATH = re.compile(rb"/(llm|mcp)(/[\w-]+)+(\?[\w=&%.-]*)?")
 _MODEL_CALL = re.compile(rb"/llm/v1/messages(\?.*)?")
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"upgrade", b"expect"}
@@ -27,24 +26,6 @@ _REFRAMED = _HOP_BY_HOP | {b"host", b"content-length", b"transfer-encoding", b"c
 _MAX_BODY_BYTES = 32_000_000
 _MAX_CONNECTIONS = 256
 _MAX_DENIALS = 20
-
-
-@dataclass(frozen=True)
-class ModelRefusal:
-    status: int
-    code: str | None  # set when it is the gateway's own
-    message: str
-
-
-@dataclass
-class ModelCalls:
-    """What the steward sees of a session's model calls. No runtime can misreport it."""
-
-    limit: int
-    made: int = 0
-    last_refusal: ModelRefusal | None = None
-    over_limit: bool = False
-    hopeless: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class _Refuse(Exception):
@@ -132,6 +113,9 @@ class Egress:
             far_writer.close()
 
     async def _connect(self, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        # A refused name ends up in an --allow-host option that a person pastes into a shell.
+        if not _HOST_NAME.fullmatch(host):
+            raise _Refuse(403, "only a host name or an IPv4 address can be allowed.")
         if not is_allowed(self.allowed_hosts, host, port):
             name = host if port in (80, 443) else f"{host}:{port}"
             if name not in self.denied and len(self.denied) < _MAX_DENIALS:
@@ -168,11 +152,8 @@ class Egress:
             if len(body) > _MAX_BODY_BYTES:
                 raise _Refuse(413, f"a request can be {_MAX_BODY_BYTES:,} bytes at most.")
         is_model_call = bool(_MODEL_CALL.fullmatch(path))
-        if is_model_call and calls.made >= calls.limit:
-            calls.over_limit = True
-            calls.hopeless.set()
+        if is_model_call and not calls.admit():
             raise _Refuse(403, "the session has reached its limit of steps.")
-        calls.made += is_model_call
         outgoing = self._client.http.build_request(
             request.method.decode(),
             self._client.url + path.decode(),
@@ -187,7 +168,7 @@ class Egress:
             raise _Refuse(502, "the control plane did not answer.") from None
         try:
             if is_model_call:
-                await _observe(calls, response)
+                await calls.observe(response)
             headers = [pair for pair in response.headers.raw if pair[0].lower() not in _REFRAMED]
             head = h11.Response(status_code=response.status_code, headers=[*headers, (b"connection", b"close")])
             writer.write(connection.send(head) or b"")
@@ -206,20 +187,6 @@ def may_connect(host: str, address: str, port: int, reserved_ports: Collection[i
     if ip.is_link_local or ip.is_unspecified or ip.is_multicast or str(ip) == "fd00:ec2::254":
         return False
     return not ip.is_loopback or (host in ("localhost", address) and port not in reserved_ports)
-
-
-async def _observe(calls: ModelCalls, response: httpx2.Response) -> None:
-    calls.last_refusal = None
-    if response.is_success:
-        return
-    calls.made -= 1
-    message = (await response.aread()).decode(errors="replace")
-    with suppress(ValueError, KeyError, TypeError):
-        message = str(json.loads(message)["error"]["message"])
-    calls.last_refusal = ModelRefusal(response.status_code, response.headers.get(REFUSAL_HEADER), message)
-    # A runtime would repeat these for minutes.
-    if response.status_code in (401, 402, 403):
-        calls.hopeless.set()
 
 
 async def _next_event(connection: h11.Connection, reader: asyncio.StreamReader) -> object:

@@ -1,11 +1,12 @@
 """The steward's folder: mirrors, which last, and runs and scratch, which don't."""
 
 import hashlib
-import os
 import shutil
 import stat
 import time
+from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 from overnight_contract.protocol import Source
 from overnight_host.errors import HostUnusable
@@ -17,15 +18,20 @@ _TIME_TO_LEAVE_S = 20
 
 
 def remove_tree(folder: Path) -> None:
-    """Remove what a sandbox wrote, which may include folders that it made unreadable."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if not folder.exists():
-        return
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            if not path.is_symlink():
+    """Remove what a sandbox wrote, which may include folders that it made unreadable, or nested without end."""
+    with suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+    pending = [folder] if folder.exists() else []
+    while pending:
+        for path in list(pending.pop().iterdir()):
+            if path.is_symlink() or not path.is_dir():
+                path.unlink()
+            else:
                 path.chmod(stat.S_IRWXU)
-    shutil.rmtree(folder)
+                # Each folder moves to the top, so that no path grows too long.
+                pending.append(path.rename(folder / uuid4().hex))
+    if folder.exists():
+        shutil.rmtree(folder)
 
 
 class HostFolder:

@@ -85,19 +85,25 @@ class ClaudeCode:
 
 
 async def _events(stream: asyncio.StreamReader) -> AsyncIterator[dict[str, Any]]:
+    async for line in _lines(stream):
+        try:
+            event = json.loads(line)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(event, dict):
+            yield event
+
+
+async def _lines(stream: asyncio.StreamReader) -> AsyncIterator[bytearray]:
     pending = bytearray()
     async for chunk in chunks(stream):
         *ends, rest = chunk.split(b"\n")
         for end in ends:
-            line, pending = pending + end, bytearray()
-            try:
-                event = json.loads(line)
-            except (ValueError, RecursionError):
-                continue
-            if isinstance(event, dict):
-                yield event
+            yield pending + end
+            pending.clear()
         if len(pending) < _MAX_LINE_BYTES:
             pending += rest
+    yield pending
 
 
 def _read(event: dict[str, Any], transcript: Transcript) -> Ending | None:

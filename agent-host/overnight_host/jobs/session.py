@@ -4,9 +4,9 @@ import asyncio
 
 from overnight_contract.protocol import AgentJob, Failure
 from overnight_host.drivers.base import Ending, Session
-from overnight_host.egress import ModelCalls, ModelRefusal
 from overnight_host.errors import RunFailed
 from overnight_host.jobs.run import Run
+from overnight_host.model_calls import ModelCalls, ModelRefusal
 from overnight_host.workspace import Workspace
 
 _TRANSIENT = (408, 409, 429)
