@@ -70,6 +70,8 @@ class Issuer:
             key = self._key(header.get("kid")).key
             payload = jwt.decode(token, key, [header["alg"]], options=unchecked | {"require": ["exp", "iat", "sub"]})
             self._check_time_and_audience(payload)
+            if not payload["sub"] or not _values(payload["sub"]):
+                raise jwt.InvalidTokenError("the subject can't name a person")
             return Identity(
                 self._url, payload["sub"], self._claims(payload), datetime.fromtimestamp(payload["iat"], UTC)
             )
