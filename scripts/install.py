@@ -94,7 +94,17 @@ def install_packages(scope: str) -> None:
     say("Installing Overnight and its dependencies into .venv")
     # Most modules are never imported, and compiling them all would take longer than the rest of the install.
     command = [PYTHON, "-m", "pip", "--disable-pip-version-check", "install", "--no-compile", *SCOPES[scope]]
-    if subprocess.run(command, cwd=ROOT).returncode != 0:
+    said, collected = [], 0
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as pip:
+        for line in pip.stdout:
+            said.append(line)
+            collected += line.startswith("Collecting")
+            if line.startswith("Collecting") and collected % 10 == 0:
+                say(f"  {collected} packages fetched")
+            elif line.startswith("Installing collected"):
+                say(f"  unpacking {line.count(',') + 1} packages")
+    if pip.returncode != 0:
+        say("".join(said[-40:]))
         sys.exit(
             "pip failed: see above. Check the network and pip's index settings, then run make again.\n"
             f"If you changed a version in pyproject.toml, delete its line from {LOCK} and run `make lock`."

@@ -1,10 +1,14 @@
 """What each `Access` of the topology means on AWS: the settings that name a resource, and the right to use it."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from aws_cdk import Stack
 from aws_cdk import aws_iam as iam
 
+from overnight.kit.settings import Settings
 from overnight.topology import Access
 from stacks.data import DataStack
 from stacks.queues import Queues
@@ -45,6 +49,20 @@ def access_grants(data: DataStack, queues: Queues, state_machine_arn: str) -> di
         ),
         Access.ENCRYPT: Grant({"OVERNIGHT_KMS_KEY_ARN": key}, [_allow(["kms:GenerateDataKey"], key)]),
         Access.DECRYPT: Grant({"OVERNIGHT_KMS_KEY_ARN": key}, [_allow(["kms:Decrypt"], key)]),
+        Access.SIGN_IN: Grant(sign_in_environment(data.node.try_get_context), []),
+    }
+
+
+def sign_in_environment(context: Callable[[str], Any]) -> dict[str, str]:
+    """Sign-in's settings, from context values of the same names. A wrong one fails the synth."""
+    names = [name for name in Settings.model_fields if name.startswith("oidc_") or name == "platform_admins"]
+    given = {name: value for name in names if (value := context(name))}
+    if isinstance(given.get("platform_admins"), str):
+        given["platform_admins"] = [given["platform_admins"]]
+    Settings.model_validate(given)
+    return {
+        f"OVERNIGHT_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
+        for name, value in given.items()
     }
 
 

@@ -101,7 +101,8 @@ async def _stop(process: asyncio.subprocess.Process, patience_s: float) -> None:
     try:
         for wait_s, then in ((patience_s, signal.SIGTERM), (_GRACE_S, signal.SIGKILL)):
             with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), wait_s)
+                async with asyncio.timeout(wait_s):
+                    await process.wait()
             if process.returncode is None:
                 _signal(process, then)
     finally:

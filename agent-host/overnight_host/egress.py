@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import h11
 import httpx2
 
+from overnight_contract.addresses import PrivateAddress, is_excepted, is_public
 from overnight_contract.egress import is_allowed
 from overnight_host.children import chunks
 from overnight_host.client import ControlPlaneClient
@@ -39,6 +40,7 @@ class Egress:
         self,
         client: ControlPlaneClient,
         allowed_hosts: Sequence[str],
+        private_hosts: Sequence[str],
         reserved_ports: Collection[int],
         note: Callable[[str], None],
     ) -> None:
@@ -48,6 +50,7 @@ class Egress:
         self.model_calls: ModelCalls | None = None  # the control plane is open only while this is set
         self.port = 0  # as the sandbox sees it
         self._client = client
+        self._private_hosts = private_hosts
         self._reserved_ports = reserved_ports
         self._note = note
         self._connections: set[asyncio.Task[None]] = set()
@@ -129,10 +132,13 @@ class Egress:
         addresses = [str(entry[4][0]) for entry in found]
         if not all(may_connect(host, address, port, self._reserved_ports) for address in addresses):
             raise _Refuse(403, f"{host}:{port} leads to an address that no sandbox may reach.")
+        if not (is_excepted(self._private_hosts, host, port) or all(map(is_public, addresses))):
+            raise _Refuse(403, str(PrivateAddress(host)))
         # By address, so that the name can't lead elsewhere now that it has been checked.
         for address in addresses:
             with suppress(OSError):
-                return await asyncio.wait_for(asyncio.open_connection(address, port), 20)
+                async with asyncio.timeout(20):
+                    return await asyncio.open_connection(address, port)
         raise _Refuse(502, f"{host}:{port} did not accept a connection.")
 
     async def _to_control_plane(

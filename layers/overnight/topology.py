@@ -19,6 +19,7 @@ class Access(StrEnum):
     BLOBS = "blobs"  # read and write transcripts
     ENCRYPT = "encrypt"
     DECRYPT = "decrypt"
+    SIGN_IN = "sign_in"  # accept people's tokens from the OIDC issuer
 
 
 @dataclass(frozen=True)

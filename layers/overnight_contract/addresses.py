@@ -2,7 +2,7 @@
 
 import ipaddress
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from overnight_contract.egress import is_allowed
@@ -44,15 +44,13 @@ def _look_up(host: str) -> list[str]:
     return [str(entry[4][0]) for entry in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
 
-def vetted_address(
-    private_hosts: Sequence[str], host: str, port: int, look_up: Callable[[str], list[str]] = _look_up
-) -> str | None:
+def vetted_address(private_hosts: Sequence[str], host: str, port: int) -> str | None:
     """The address to connect to, so that the name can't lead elsewhere afterwards; None if the host is excepted.
 
     Raises PrivateAddress, or OSError if the name is not found.
     """
     if is_excepted(private_hosts, host, port):
         return None
-    if is_plainly_private(host) or not all(map(is_public, addresses := look_up(host))):
+    if is_plainly_private(host) or not all(map(is_public, addresses := _look_up(host))):
         raise PrivateAddress(host)
     return min(addresses, key=lambda address: ":" in address)  # IPv4 first: a VPC often has nothing else

@@ -188,6 +188,7 @@ class GitAccess(BaseModel):
 class Purpose(StrEnum):
     WORK = "work"  # a session's changes, to the ticket's branch
     BASE_MERGE = "base_merge"  # a clean merge of the base, to the ticket's branch
+    REPLAY = "replay"  # the branch's changes on a base that was rewritten; no evidence carries over
     STAGE = "stage"  # the commit that is about to land, to a ref of its own
     LAND = "land"
 

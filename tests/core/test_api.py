@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from overnight.core.access.actors import System
 from overnight.core.flows import tickets
 from overnight.core.tracker import store
 from overnight.kit import events
@@ -108,9 +109,9 @@ def test_an_event_that_commits_late_is_not_skipped(world):
     until(lambda: "project.created" in follow())
     organization_id = world.sql("select id from organization")[0]["id"]
     with world.services.database.transaction(organization_id) as slow:
-        events.record(slow, "test", "slow", project["id"])
+        events.record(slow, System(organization_id=None), "slow", project["id"])
         with world.services.database.transaction(organization_id) as quick:
-            events.record(quick, "test", "quick", project["id"])
+            events.record(quick, System(organization_id=None), "quick", project["id"])
         follow()
     assert until(lambda: "quick" in follow())
     assert seen[-2:] == ["slow", "quick"]

@@ -169,3 +169,23 @@ def test_the_gate_opens_exactly_when_the_last_word_on_each_point_is_yes(evidence
     ]
     gate = Gate(evidence, base_merges={"a": "b"}, checks=["test"], needs_approval=needs_approval)
     assert (gate.missing("a", "a") == []) == (checked and all(verdicts))
+
+
+def test_a_conflict_costs_no_attempt(world):
+    world.project(ticket_limits={"max_attempts": 1})
+    reviewed(world)
+    for _ in range(2):
+        world.claim("merge").finish(failure="conflict")
+        world.succeed("implement", "check", "review")
+    world.succeed("merge")
+
+
+def test_a_landing_that_was_lost_track_of_can_be_given_up_by_force_and_one_in_hand_cannot(world):
+    world.project()
+    key = reviewed(world)
+    merge = world.claim("merge")
+    merge.intend_to_land()
+    with pytest.raises(ApiError, match="already_landing"):
+        world.do(f"/tickets/{key}/cancel", force=True)
+    merge.finish(failure="repository_unreachable")
+    assert world.do(f"/tickets/{key}/cancel", force=True)["state"] == "cancelled"

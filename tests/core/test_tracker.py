@@ -109,3 +109,12 @@ def test_a_pipeline_that_could_not_end_is_refused(change, message):
     pipeline = default_pipeline().model_dump()
     with pytest.raises(ValidationError, match=message):
         Pipeline.model_validate(pipeline | {"stages": change(pipeline["stages"])})
+
+
+def test_a_ticket_names_the_one_far_upstream_that_needs_a_person(world):
+    world.project()
+    first = world.ticket()
+    last = world.ticket(depends_on=[world.ticket(depends_on=[first])])
+    assert world.show(last)["held_up_by"] is None
+    world.do(f"/tickets/{first}/pause")
+    assert (world.show(last)["held_up_by"], world.show(first)["held_up_by"]) == (first, None)

@@ -151,7 +151,9 @@ def test_users_text_stays_text_in_the_terminal_and_in_git(team, repository):
 
 def test_wait_gives_up_at_its_timeout_and_still_prints_the_ticket(team, repository):
     team.project(repository.path)
-    first = team.ticket("Later", author(), "--backlog")
+    first = team.ticket("Slow", author("sleep 100"))
     second = team.ticket("After that", author(), "--depends-on", first)
     assert team.json("ticket", "wait", second, "--timeout", "1", code=1)["waiting_for"] == "dependency"
     assert team.json("ticket", "update", second, "--title", "Renamed")["version"] == 2
+    team.json("ticket", "cancel", first)
+    assert team.json("ticket", "wait", second, code=1)["held_up_by"] == first

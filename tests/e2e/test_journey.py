@@ -5,6 +5,8 @@ import threading
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import pytest
+
 from overnight.core.budgets import prices
 from overnight.core.tenancy.models import DEFAULT_MODEL
 from overnight.local.scripted_model import Fail, Say, bash, report, tracker
@@ -161,7 +163,7 @@ def test_a_question_parks_the_ticket_with_its_work_until_it_is_answered(team, re
     assert (ticket["waiting_for"], story(ticket)) == ("question", ["implement question"])
     assert "Which currency?" in team.run("inbox").stdout
 
-    team.json("answer", ticket["request"]["id"], "Euros")
+    team.json("answer", key, "Euros")
     assert [run["attempt"] for run in team.merged(key)["runs"]] == [1] * 5
     assert repository.read("currency") == "draft\nEUR"
     assert team.json("inbox") == {"items": []}
@@ -196,6 +198,24 @@ def test_a_base_that_moved_is_merged_in_and_checked_again(team, repository):
     assert "checking: README.md, theirs, x" in team.logs(key)
     assert repository.subjects() == ["Begin", "A teammate's change", "PAY-1: Add a file"]
     assert repository.git("rev-list", "--merges", "main") == ""
+
+
+@pytest.mark.parametrize("then", [None, {"later": "z\n"}], ids=["rewound", "amended"])
+def test_what_was_taken_out_of_the_base_does_not_come_back_with_a_ticket(team, repository, then):
+    repository.push({"leaked.env": "oops\n"})
+    team.project(repository.path, merge="review")
+    key = team.ticket("Add a file", author("echo x > x"))
+    team.stuck(key)
+    repository.git("update-ref", "refs/heads/main", "main~")
+    if then:
+        repository.push(then)
+
+    team.json("ticket", "approve", key)
+    ticket = team.stuck(key)
+    assert story(ticket)[3:] == ["merge branch_moved", "check succeeded", "review succeeded"]
+    team.json("ticket", "approve", key)
+    team.merged(key)
+    assert repository.files() == repository.files(ticket["branch"]) == ["README.md", *(then or []), "x"]
 
 
 def test_two_tickets_that_pass_alone_and_fail_together_never_both_land(team, repository):

@@ -57,7 +57,7 @@ async def bench():
         made.site.port, made.plane.port = await listen(made.site.serve), await listen(made.plane.serve)
         client = ControlPlaneClient(f"http://127.0.0.1:{made.plane.port}", "the-host-token")
         stack.push_async_callback(client.http.aclose)
-        made.egress = Egress(client, [], {made.plane.port}, made.notes.append)
+        made.egress = Egress(client, [], ["*"], {made.plane.port}, made.notes.append)
         stack.push_async_callback(made.egress.close)
         made.egress.port = await listen(made.egress.accept)
         yield made

@@ -10,6 +10,8 @@ from typing import Any
 
 ROOT = Path(__file__).parents[2]
 
+SIGN_IN = {"oidc_issuer": "https://issuer.example.com", "platform_admins": ["groups=operators"]}
+
 
 @dataclass(frozen=True)
 class Resource:
@@ -94,7 +96,7 @@ def synthesize(folder: Path) -> Assembly:
         "AWS_EC2_METADATA_DISABLED": "true",
         "CDK_DISABLE_CLI_TELEMETRY": "true",
         "CDK_DOCKER": "false",  # the program that CDK would run in place of docker
-        "CDK_CONTEXT_JSON": json.dumps(config["context"]),
+        "CDK_CONTEXT_JSON": json.dumps(config["context"] | SIGN_IN),
         "CDK_OUTDIR": str(folder),
     }
     _python, *arguments = config["app"].split()

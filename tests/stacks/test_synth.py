@@ -14,7 +14,7 @@ import pytest
 
 from overnight.kit.settings import Settings
 from overnight.topology import DEFAULT_POOL, FUNCTIONS, STATE_MACHINE_FILE, WORKER_QUEUE, Access, Function
-from tests.stacks.assembly import ROOT, Assembly, Resource, synthesize
+from tests.stacks.assembly import ROOT, SIGN_IN, Assembly, Resource, synthesize
 
 each_function = pytest.mark.parametrize("spec", FUNCTIONS, ids=lambda spec: spec.name)
 
@@ -119,6 +119,7 @@ def test_a_function_has_the_settings_that_its_access_needs(
         Access.BLOBS: {"blob_bucket": assembly.one("S3::Bucket").ref},
         Access.ENCRYPT: key,
         Access.DECRYPT: key,
+        Access.SIGN_IN: SIGN_IN,
     }
     expected = {"database_secret_arn": assembly.one("SecretsManager::Secret").ref}
     for access in spec.access:
@@ -144,6 +145,7 @@ def test_a_role_holds_only_what_its_access_says(
         Access.BLOBS: allow("s3", "GetObject PutObject", f"{assembly.one('S3::Bucket').arn}/transcripts/*"),
         Access.ENCRYPT: allow("kms", "GenerateDataKey", key),
         Access.DECRYPT: allow("kms", "Decrypt", key),
+        Access.SIGN_IN: set(),
     }
     expected = set().union(
         allow("secretsmanager", "GetSecretValue", assembly.one("SecretsManager::Secret").ref),

@@ -79,7 +79,8 @@ class ClaudeCode:
                 if ending := _read(event, transcript):
                     if not ending.crash:
                         with suppress(TimeoutError):
-                            await asyncio.wait_for(child.wait(), _EXIT_GRACE_S)
+                            async with asyncio.timeout(_EXIT_GRACE_S):
+                                await child.wait()
                     return ending
             return Ending(crash=f"Claude Code exited with {await child.wait()} and no result. {await complaint}")
 

@@ -7,6 +7,7 @@ from overnight_contract.protocol import AgentJob, Failure, Purpose
 from overnight_contract.text import plain, shorten
 from overnight_host.drivers.base import Session
 from overnight_host.errors import RunFailed
+from overnight_host.git.base import abandoned_base, catch_up, noting_base
 from overnight_host.git.command import GitError
 from overnight_host.git.mirror import Tips
 from overnight_host.git.remote import RefMoved
@@ -68,14 +69,17 @@ async def _find_start(run: Run, job: AgentJob, tips: Tips) -> _Start:
     run.result.commit = tips.head
     if tips.head is None:
         return _Start(tips.base, [tips.base], [])
-    if not job.merge_base_first or await run.mirror.contains(tips.head, tips.base):
-        return _Start(tips.head, [tips.head], [])
-    return await _with_base(run, tips, tips.head)
+    if job.merge_base_first or await abandoned_base(run.mirror, tips.head, tips.base):
+        return await _with_base(run, tips, tips.head)
+    return _Start(tips.head, [tips.head], [])
 
 
 async def _with_base(run: Run, tips: Tips, head: str) -> _Start:
-    merged, parents = await run.mirror.merge(head, tips.base), [head, tips.base]
-    return _Start(await run.mirror.commit(merged.tree, parents, f"Merge {tips.base_branch}"), parents, merged.conflicts)
+    caught = await catch_up(run.mirror, head, tips.base)
+    if caught is None:
+        return _Start(head, [head], [])
+    message = noting_base(f"Merge {tips.base_branch}", tips.base)
+    return _Start(await run.mirror.commit(caught.tree, caught.parents, message), caught.parents, caught.conflicts)
 
 
 async def _set_up(run: Run, workspace: Workspace, tips: Tips) -> list[str]:
@@ -119,10 +123,12 @@ async def _keep_work(run: Run, job: AgentJob, tips: Tips, start: _Start, collect
         raise RunFailed(Failure.CONFLICT, f"Conflict markers are left in: {', '.join(unresolved[:20])}")
 
     result.refused_paths = [plain(f"{path} {why}")[:1_000] for path, why in list(refused.items())[:50]]
-    if len(start.parents) == 1 and tree == await mirror.tree(start.commit):
+    if start.parents == [start.commit] and tree == await mirror.tree(start.commit):
         result.differs_from_base = await mirror.differs(tips.base, start.commit)
         return
     message = "\n\n".join([job.commit_subject, "\n".join(f"- {subject[:200]}" for subject in subjects)]).strip()
+    if tips.base in start.parents:
+        message = noting_base(message, tips.base)
     commit = await mirror.commit(tree, start.parents, run.transcript.redact(message))
     result.differs_from_base = await mirror.differs(tips.base, commit)
     pushed = result.model_copy(update={"commit": commit, "tree": tree})

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from overnight_contract.protocol import ChecksPassed, Failure, MergeJob, Purpose
 from overnight_host.errors import RunFailed
+from overnight_host.git.base import catch_up, noting_base
 from overnight_host.git.mirror import Tips
 from overnight_host.git.remote import RefMoved
 from overnight_host.jobs.commands import check_commit
@@ -44,17 +45,21 @@ async def run_merge(run: Run, job: MergeJob) -> None:
 
 
 async def _catch_up(run: Run, tips: Tips, head: str) -> str:
-    if await run.mirror.contains(head, tips.base):
+    caught = await catch_up(run.mirror, head, tips.base)
+    if caught is None:
         return head
-    run.transcript.note(f"{tips.base_branch} has moved. Merging it in.")
-    merged = await run.mirror.merge(head, tips.base)
-    if merged.conflicts:
-        raise RunFailed(
-            Failure.CONFLICT, f"{tips.base_branch} has moved, and conflicts in: {', '.join(merged.conflicts[:20])}"
-        )
-    commit = await run.mirror.commit(merged.tree, [head, tips.base], f"Merge {tips.base_branch}")
-    await run.push(Purpose.BASE_MERGE, run.branch_ref, expected=head, commit=commit)
-    return commit
+    if caught.conflicts:
+        conflicts = ", ".join(caught.conflicts[:20])
+        raise RunFailed(Failure.CONFLICT, f"{tips.base_branch} has moved, and conflicts in: {conflicts}")
+    subject = f"Merge {tips.base_branch}" if head in caught.parents else f"Replay {run.assignment.ticket}"
+    commit = await run.mirror.commit(caught.tree, caught.parents, noting_base(subject, tips.base))
+    if head in caught.parents:
+        run.transcript.note(f"{tips.base_branch} has moved. Merging it in.")
+        await run.push(Purpose.BASE_MERGE, run.branch_ref, expected=head, commit=commit)
+        return commit
+    await run.push(Purpose.REPLAY, run.branch_ref, expected=head, commit=commit)
+    run.result.commit, run.result.tree = commit, caught.tree
+    raise RunFailed(Failure.BRANCH_MOVED, f"{tips.base_branch} was rewritten, so the change was replayed on it.")
 
 
 async def _land(run: Run, job: MergeJob, tips: Tips, head: str, tree: str) -> None:

@@ -67,7 +67,13 @@ class Run:
 
     def workspace(self, tips: Tips, commit: str) -> AbstractAsyncContextManager[Workspace]:
         host, branch = self.host, self.work.source.branch or tips.base_branch
-        egress = Egress(host.client, self.work.environment.allowed_hosts, host.reserved_ports, self.transcript.note)
+        egress = Egress(
+            host.client,
+            self.work.environment.allowed_hosts,
+            self.work.source.private_hosts,
+            host.reserved_ports,
+            self.transcript.note,
+        )
         env = {
             "OVERNIGHT_TICKET": self.assignment.ticket or "",
             "OVERNIGHT_STAGE": self.assignment.stage,

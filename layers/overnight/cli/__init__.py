@@ -10,6 +10,8 @@ def main() -> None:
         from overnight.cli.app import run
 
         run(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
     except ModuleNotFoundError as missing:
         extra = _EXTRAS.get(missing.name or "", "local")
         sys.exit(

@@ -1,6 +1,7 @@
 import json
 import sys
 from collections.abc import Callable
+from importlib.metadata import version
 
 import typer
 
@@ -21,7 +22,7 @@ from overnight.cli import (
     usage,
 )
 from overnight.cli.client import Refused
-from overnight.cli.output import tell
+from overnight.cli.output import say, tell
 
 app = typer.Typer(
     help="A control plane for fleets of coding agents.",
@@ -45,6 +46,9 @@ for group in _GROUPS:
 
 
 def run(arguments: list[str]) -> None:
+    if arguments == ["--version"]:
+        say(version("overnight"))
+        return
     if arguments[:1] == ["--json"]:
         arguments = [*arguments[1:], "--json"]
     try:

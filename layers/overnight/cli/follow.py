@@ -42,10 +42,9 @@ def polling(look: Callable[[], bool], timeout_s: float | None = None) -> bool:
 
 def is_settled(ticket: Json) -> bool:
     """It has ended, or will go no further without a person."""
-    stranded = any(blocker["state"] == "cancelled" for blocker in ticket["depends_on"])
-    if ticket["waiting_for"] == "project":
+    if ticket["held_up_by"] or ticket["waiting_for"] == "project":
         return True
-    return ticket["state"] != "in_progress" and (ticket["state"] != "ready" or stranded)
+    return ticket["state"] not in ("ready", "in_progress")
 
 
 def wait_for_tickets(client: Client, keys: Sequence[str], timeout_s: float | None) -> list[Json]:

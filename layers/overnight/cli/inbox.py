@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from overnight.cli.client import Client, Json, segment
+from overnight.cli.client import Client, Json, Refused, segment
 from overnight.cli.options import BudgetTokens, BudgetUsd
 from overnight.cli.output import AsJson, ProjectOption, indented, say, show
 
@@ -22,14 +22,22 @@ def _describe(listing: Json) -> None:
 
 
 def answer(
-    request_id: Annotated[str, typer.Argument(metavar="ID", help="As `overnight inbox` shows it.")],
+    request_id: Annotated[
+        str, typer.Argument(metavar="ID", help="As `overnight inbox` shows it, or its ticket's key.")
+    ],
     text: str,
     budget_usd: BudgetUsd = None,
     budget_tokens: BudgetTokens = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer a request. The ticket carries on, and its next session is told the answer."""
-    request = Client().post(
+    client = Client()
+    if not request_id.isdigit():
+        waiting = client.get(f"/tickets/{segment(request_id)}")["request"]
+        if waiting is None:
+            raise Refused(f"{request_id} waits for no answer.", "wrong_state")
+        request_id = waiting["id"]
+    request = client.post(
         f"/inbox/{segment(request_id)}/answer", text=text, max_usd=budget_usd, max_tokens=budget_tokens
     )
     show(request, as_json, f"Answered. {request['ticket']} carries on.")

@@ -118,7 +118,11 @@ def list_tickets(
         for item in items
     )
     headings = ("key", "state", "stage", "waiting for", "cost", "title")
-    show({"items": items}, as_json, lambda _: table(headings, rows, "There are no such tickets."))
+    show(
+        {"items": items},
+        as_json,
+        lambda _: table(headings, rows, "There are no such tickets." if state else "There are no tickets yet."),
+    )
 
 
 @app.command("show")
@@ -143,6 +147,8 @@ def describe(ticket: Json, *, in_full: bool = True) -> None:
     if in_full and ticket["runs"]:
         say()
         table(("run", "status"), ((run_name(run), outcome(run)) for run in ticket["runs"]))
+    if held_up_by := ticket["held_up_by"]:
+        say(f"\nIt can't start until a person sees to {held_up_by}.\nNext: overnight ticket show {held_up_by}")
     if request := ticket["request"]:
         say(f"\n{indented(request['text'])}\nNext: {request['next_step']}")
 
@@ -240,6 +246,10 @@ def retry(key: Key, budget_usd: BudgetUsd = None, budget_tokens: BudgetTokens = 
 
 
 @app.command()
-def cancel(key: Key, as_json: AsJson = False) -> None:
+def cancel(
+    key: Key,
+    force: Annotated[bool, typer.Option("--force", help="Even if it may have landed.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """End a ticket without merging it. Its branch stays."""
-    _steer(key, "cancel", as_json)
+    _steer(key, "cancel", as_json, force=force)

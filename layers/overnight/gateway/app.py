@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from overnight.core.access.invoker import Invoker
+from overnight.core.identity.run_tokens import Audience
 from overnight.core.plane import ControlPlane
 from overnight.gateway.anthropic import error_body
 from overnight.gateway.relay import Relay
@@ -43,7 +44,7 @@ def create_app(plane: ControlPlane) -> Starlette:
             token = request.headers.get("authorization", "").partition(" ")[2] or request.headers.get("x-api-key")
             if not token:
                 raise Unauthenticated("Send the run's token as a bearer token or as x-api-key.")
-            return await send(plane.for_token(token), request, await _read_body(request))
+            return await send(plane.for_token(token, Audience.GATEWAY), request, await _read_body(request))
 
         return endpoint
 

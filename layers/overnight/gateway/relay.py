@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -16,8 +17,9 @@ from overnight.core.budgets.models import Usage
 from overnight.core.credentials.models import ANTHROPIC_URL, StoredCredential
 from overnight.core.plane import ControlPlane
 from overnight.gateway.anthropic import MessagesRequest, Meter, context_window, error_event
-from overnight.kit.errors import OvernightError
+from overnight.kit.errors import Forbidden, OvernightError
 from overnight.kit.fields import Nothing
+from overnight_contract import addresses
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +49,11 @@ class _Call:
 class Relay:
     def __init__(self, plane: ControlPlane) -> None:
         self._plane = plane
-        self._client = httpx2.AsyncClient(
-            timeout=httpx2.Timeout(DEADLINE_S, connect=15), limits=httpx2.Limits(max_connections=None)
+        # One for each name: connections are pooled by address, and each was verified for one name only.
+        self._clients: dict[str, httpx2.AsyncClient] = defaultdict(
+            lambda: httpx2.AsyncClient(
+                timeout=httpx2.Timeout(DEADLINE_S, connect=15), limits=httpx2.Limits(max_connections=None)
+            )
         )
         self._pumps: set[asyncio.Task[None]] = set()
 
@@ -56,7 +61,7 @@ class Relay:
         credential = await to_thread.run_sync(invoke, ledger.admit_free_call, Nothing())
         outgoing, key = await self._prepare(credential, request, "/v1/messages/count_tokens", body)
         try:
-            return _whole(await self._client.send(outgoing), key)
+            return _whole(await self._clients[outgoing.headers["host"]].send(outgoing), key)
         except httpx2.HTTPError as error:
             raise _unreachable(credential, error) from None
 
@@ -71,7 +76,7 @@ class Relay:
             raise
         try:
             async with asyncio.timeout_at(deadline):
-                upstream = await self._client.send(outgoing, stream=True)
+                upstream = await self._clients[outgoing.headers["host"]].send(outgoing, stream=True)
                 if upstream.is_success and upstream.headers.get("content-type", "").startswith("text/event-stream"):
                     return StreamingResponse(self._stream(call, upstream, key), headers=_returned(upstream))
                 await upstream.aread()
@@ -103,9 +108,15 @@ class Relay:
         key = await to_thread.run_sync(credential.reveal, self._plane.services.vault)
         headers = [(name, value) for name, value in request.headers.raw if name.decode().startswith(_FORWARDED)]
         headers += [(b"x-api-key", key.encode()), (b"content-type", b"application/json")]
-        url = (credential.base_url or ANTHROPIC_URL).removesuffix("/v1") + path
-        query = request.query_params.multi_items()
-        return self._client.build_request("POST", url, params=tuple(query), headers=headers, content=body), key
+        url = httpx2.URL((credential.base_url or ANTHROPIC_URL).removesuffix("/v1") + path)
+        query = tuple(request.query_params.multi_items())
+        outgoing = self._clients[url.netloc.decode()].build_request(
+            "POST", url, params=query, headers=headers, content=body
+        )
+        if credential.base_url and (address := await _vetted(credential, url)):
+            outgoing.url = outgoing.url.copy_with(host=address)
+            outgoing.extensions["sni_hostname"] = url.host
+        return outgoing, key
 
     def _stream(self, call: _Call, upstream: httpx2.Response, key: str) -> AsyncIterator[bytes]:
         # The upstream is read by a task of its own, to its end: a client that hangs up still has its usage booked.
@@ -154,6 +165,16 @@ class Relay:
         except Exception:
             # The reservation stands, so the ceiling holds. The sweeper books it at its bound.
             log.exception("Call %s was not settled; it used %s", call.reservation.call_id, usage)
+
+
+async def _vetted(credential: StoredCredential, url: httpx2.URL) -> str | None:
+    port = url.port or (443 if url.scheme == "https" else 80)
+    try:
+        return await to_thread.run_sync(addresses.vetted_address, credential.private_hosts, url.host, port)
+    except addresses.PrivateAddress as error:
+        raise Forbidden(str(error), code="private_address") from None
+    except OSError:
+        raise ProviderUnreachable(f"{url.host} was not found.") from None
 
 
 async def _with_pings(events: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from overnight.kit.patterns import IN_WORDS
 from overnight_contract.text import plain
 
 
@@ -93,7 +94,8 @@ def problems_of(errors: Sequence[Mapping[str, Any]], *, skip: int = 0) -> list[P
     return [
         Problem(
             field=".".join(plain(str(part))[:100] for part in error["loc"][skip:]) or None,
-            message=plain(error["msg"].removeprefix("Value error, ")),
+            message=IN_WORDS.get(error.get("ctx", {}).get("pattern"))
+            or plain(error["msg"].removeprefix("Value error, ")),
         )
         for error in errors[:20]
     ]

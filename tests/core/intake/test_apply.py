@@ -85,3 +85,12 @@ def test_a_missing_key_and_a_limit_above_the_projects_are_warned_of(world):
     warnings = apply(world, task("a", "budget: {maxUsd: 50}"))["warnings"]
     assert "overnight credential add anthropic" in warnings[0]
     assert warnings[1] == "t.yaml:5: spec.budget.maxUsd: is above PAY's limit, so 20.00 applies"
+
+
+def test_a_named_project_on_a_path_takes_a_task_for_the_repository_that_it_was_cloned_from(world):
+    world.project()
+    world.project("BIL")
+    world.sql("update project set repo = '/src/billing' where key = 'BIL' returning id")
+    assert apply(world, task("a", "repo: github.com/example/billing"), project="BIL")["created"] == ["BIL-1"]
+    with pytest.raises(ApiError, match="correct it, or leave it out"):
+        apply(world, task("b", "repo: git.example.com/acme/billing"), project="BIL")

@@ -12,7 +12,7 @@ from psycopg.types.json import Jsonb
 from pydantic import BaseModel, TypeAdapter
 
 from overnight.core.access.actors import Actor, Person
-from overnight.core.access.permissions import PLATFORM_WIDE, Permission
+from overnight.core.access.permissions import PLATFORM_WIDE, WITHIN_ORGANIZATION, Permission
 from overnight.kit.database import Database, Tx
 from overnight.kit.errors import Conflict, Forbidden, NotFound
 from overnight.kit.outbox import Dispatcher
@@ -83,7 +83,7 @@ def require(actor: Actor, permission: Permission, project: Target | None, *, whi
 
 
 def _authorize(tx: Tx, actor: Actor, case: UseCase[In, Out], data: In) -> None:
-    if case.permission in PLATFORM_WIDE or not isinstance(actor, Person):
+    if case.permission not in WITHIN_ORGANIZATION or not isinstance(actor, Person):
         require(actor, case.permission, None)
         if actor.organization_id and case.permission not in PLATFORM_WIDE:
             tx.enter(actor.organization_id)

@@ -39,3 +39,4 @@ GRANTS = {
 
 # Use cases with these are about no one organization, and run as the system's database role.
 PLATFORM_WIDE = frozenset({Permission.OWN_ACCOUNT, Permission.ADMINISTER_PLATFORM})
+WITHIN_ORGANIZATION = _ORGANIZATION_ADMIN - PLATFORM_WIDE

@@ -125,6 +125,9 @@ def _after(run: RunRecord, facts: Facts) -> Move | Complete:
     if stage.writes:
         place = place.but(attempts_made=place.attempts_made + 1)
     if run.status == RunStatus.FAILED:
+        if stage.kind == StageKind.MERGE and run.failure == Failure.CONFLICT:
+            # Losing a race is no fault of the work's. Each such round means that something else has landed.
+            place = place.but(attempts_forgiven=place.attempts_forgiven + 1)
         conflicted = place.conflicted or run.failure == Failure.CONFLICT
         return Move(place.but(stage=pipeline.after_failure_of(stage).name, conflicted=conflicted))
     if stage.kind == StageKind.MERGE:

@@ -35,7 +35,7 @@ class Place(BaseModel, frozen=True):
     head: str | None = None
     conflicted: bool = False
     attempts_made: int = 0
-    attempts_forgiven: int = 0  # those made before a person last asked for more
+    attempts_forgiven: int = 0  # those made before a person last asked for more, and one for each conflict
     infrastructure_failures: int = 0  # in a row
     not_before: datetime | None = None
 

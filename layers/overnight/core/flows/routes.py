@@ -61,8 +61,8 @@ def retry_ticket(key: TicketKey, invoke: Invoke, budget: replies.NewBudget | Non
 
 
 @router.post("/tickets/{key}/cancel")
-def cancel_ticket(key: TicketKey, invoke: Invoke) -> Ticket:
-    return invoke(steering.cancel_ticket, TicketRef(ticket=key))
+def cancel_ticket(key: TicketKey, invoke: Invoke, options: steering.CancelOptions | None = None) -> Ticket:
+    return invoke(steering.cancel_ticket, steering.Cancellation(ticket=key, **dict(options or {})))
 
 
 @router.get("/events")

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from pydantic import Field
+
 from overnight.core.access.actors import Actor, System
 from overnight.core.access.invoker import use_case
 from overnight.core.access.permissions import Permission
@@ -20,12 +22,20 @@ from overnight.core.tracker.models import TicketRecord, TicketRef, TicketState
 from overnight.kit import events, outbox
 from overnight.kit.database import Tx
 from overnight.kit.errors import Conflict
-from overnight.kit.fields import Nothing
+from overnight.kit.fields import Input, Nothing
 from overnight_contract.protocol import AgentJob, Failure
 
 
 class AlreadyLanding(Conflict):
     code = "already_landing"
+
+
+class CancelOptions(Input):
+    force: bool = Field(False, description="Also when a push to the base was lost track of, and may have landed.")
+
+
+class Cancellation(TicketRef, CancelOptions):
+    pass
 
 
 class Retry(TicketRef, replies.NewBudget):
@@ -75,10 +85,10 @@ def retry_ticket(tx: Tx, actor: Actor, data: Retry) -> Ticket:
 
 
 @use_case(Permission.STEER, on=tracker.ticket_project)
-def cancel_ticket(tx: Tx, actor: Actor, ref: TicketRef) -> Ticket:
+def cancel_ticket(tx: Tx, actor: Actor, ref: Cancellation) -> Ticket:
     ticket = _lock(tx, ref, "cancelled", unless=(TicketState.DONE,))
     if flow := store.live_flow(tx, ticket):
-        if run := _stoppable_run(tx, ticket, flow):
+        if run := _stoppable_run(tx, ticket, flow, force=ref.force):
             runs.end(tx, actor, run, Verdict(Failure.STOPPED, "The ticket was cancelled."))
         if request := questions.open_request(tx, ticket.id):
             questions.close(tx, actor, request, RequestStatus.WITHDRAWN)
@@ -116,12 +126,14 @@ def _lock(tx: Tx, ref: TicketRef, verb: str, *, unless: tuple[TicketState, ...])
     return ticket
 
 
-def _stoppable_run(tx: Tx, ticket: TicketRecord, flow: Flow) -> RunRecord | None:
+def _stoppable_run(tx: Tx, ticket: TicketRecord, flow: Flow, *, force: bool = False) -> RunRecord | None:
     """The flow's live run. Its lock keeps an intent to land from being recorded after this has looked for one."""
     store.lock(tx, flow.id)
     run = runs.by_id(tx, flow.place.run_id, lock=True) if flow.place.run_id else None
-    if merging.open_landings(tx, flow.id):
+    in_hand = run and run.status in (RunStatus.RUNNING, RunStatus.SUCCEEDED)
+    if merging.open_landings(tx, flow.id) and (in_hand or not force):
         raise AlreadyLanding(
-            f"{ticket.key} is being merged, and may already be on {flow.place.base_branch}: it is too late to stop it.",
+            f"{ticket.key} is being merged, and may already be on {flow.place.base_branch}: it is too late to stop it."
+            + ("" if in_hand else " If the repository is gone for good, use `ticket cancel --force`."),
         )
     return run if run and run.status.is_live else None

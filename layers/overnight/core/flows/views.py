@@ -18,6 +18,16 @@ from overnight.kit.database import Tx
 from overnight.kit.fields import Usd
 
 _RUN_COLUMNS = ", ".join(Run.model_fields)
+_HELD_UP_BY = """
+    with recursive upstream (id, key, state) as (
+        select ticket.id, ticket.key, ticket.state
+        union
+        select blocker.id, blocker.key, blocker.state
+        from upstream join dependency on ticket_id = upstream.id join ticket blocker on blocker.id = blocker_id
+        where upstream.state = 'ready'
+    )
+    select min(key) from upstream where state in ('backlog', 'waiting', 'paused', 'cancelled')
+"""
 _WAITS = {Step.AWAIT_HOST: "host", Step.AWAIT_FORGE: "merge_queue", Step.BACKOFF: "retry"}
 
 
@@ -39,6 +49,9 @@ class Ticket(BaseModel):
         " Otherwise project, dependency, slot, host, merge_queue, retry or null."
     )
     request: Request | None
+    held_up_by: str | None = Field(
+        description="A ticket that this one depends on, however indirectly, and that needs a person."
+    )
     stage: str | None
     branch: str
     base_branch: str | None
@@ -65,6 +78,7 @@ def views(tx: Tx, ticket_ids: Sequence[UUID]) -> dict[UUID, Ticket]:
         select ticket.*, project.key as project, {IS_HELD} as is_held,
                flow.state = 'live' as flowing, flow.step, flow.place,
                flow.landed_commit as merged_commit,
+               case when ticket.state = 'ready' then ({_HELD_UP_BY}) end as held_up_by,
                (select sum(cost_usd) from model_call where ticket_id = ticket.id and status <> 'reserved') as cost_usd,
                (select to_jsonb(request) from request where ticket_id = ticket.id and status = 'open') as request
         from ticket join project on project.id = project_id

@@ -8,7 +8,7 @@ from overnight.core.tracker import store as tracker
 from overnight.core.tracker.models import TicketRecord
 from overnight.kit.database import Tx
 from overnight.kit.errors import Problem, did_you_mean
-from overnight_contract.repository import repository_name
+from overnight_contract.repository import Repository, repository_name
 
 
 def find_project(task: Task, given: Project | None, projects: list[Project], problems: list[Problem]) -> Project | None:
@@ -25,9 +25,15 @@ def find_project(task: Task, given: Project | None, projects: list[Project], pro
     if task.repo:
         wanted = repository_name(task.repo).casefold()
         matching = [project for project in candidates if repository_name(project.repo).casefold() == wanted]
+        if not matching and (given or task.project) and _may_be_a_clone_of(wanted, candidates[0], projects):
+            return candidates[0]
         if not matching:
             known = ", ".join(f"{project.key} has {project.repo}" for project in candidates[:5])
-            refuse("spec.repo", f"is not the repository of a project that can take this task ({known or 'none exist'})")
+            refuse(
+                "spec.repo",
+                f"is not the repository of a project that can take this task ({known or 'none exist'});"
+                " correct it, or leave it out",
+            )
             return None
         candidates = matching
     if len(candidates) == 1:
@@ -38,6 +44,12 @@ def find_project(task: Task, given: Project | None, projects: list[Project], pro
     else:
         refuse("spec", "needs a project, and there is none; create one with `overnight project create`")
     return None
+
+
+def _may_be_a_clone_of(name: str, chosen: Project, projects: list[Project]) -> bool:
+    """A path doesn't say what it is a clone of, so a person who names its project is believed."""
+    elsewhere = any(repository_name(project.repo).casefold() == name for project in projects)
+    return Repository.parse(chosen.repo).transport == "local" and not name.startswith("/") and not elsewhere
 
 
 def find_blockers(

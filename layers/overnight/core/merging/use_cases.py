@@ -23,7 +23,12 @@ def _permitted_refs(work: Work) -> dict[Purpose, str]:
         return {Purpose.WORK: branch}
     if isinstance(work.job, MergeJob):
         base = f"refs/heads/{work.source.base_branch}"
-        return {Purpose.BASE_MERGE: branch, Purpose.STAGE: work.job.landing_ref, Purpose.LAND: base}
+        return {
+            Purpose.BASE_MERGE: branch,
+            Purpose.REPLAY: branch,
+            Purpose.STAGE: work.job.landing_ref,
+            Purpose.LAND: base,
+        }
     return {}
 
 

@@ -7,6 +7,7 @@ from uuid import UUID
 from pydantic import BaseModel, Field, StringConstraints
 
 from overnight.kit.fields import Input, Line, Paragraph, UsdLimit
+from overnight.kit.patterns import PROJECT_KEY, SLUG
 from overnight_contract.egress import HostPattern
 from overnight_contract.paths import DEFAULT_DENIED_PATHS, PathPattern
 from overnight_contract.repository import BranchName, RepositoryUrl
@@ -14,8 +15,8 @@ from overnight_contract.repository import BranchName, RepositoryUrl
 DEFAULT_ORGANIZATION = "default"
 DEFAULT_MODEL = "claude-sonnet-5-5"
 
-ProjectKey = Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z][A-Za-z0-9]{0,15}$")]
-Slug = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]{0,39}$")]
+ProjectKey = Annotated[str, StringConstraints(to_upper=True, pattern=PROJECT_KEY)]
+Slug = Annotated[str, StringConstraints(pattern=SLUG)]
 Commands = Annotated[list[Paragraph], Field(max_length=50)]
 PathPatterns = Annotated[list[PathPattern], Field(max_length=200)]
 HostPatterns = Annotated[list[HostPattern], Field(max_length=200)]

@@ -12,10 +12,11 @@ from overnight.core.tenancy.models import (
     ProjectKey,
 )
 from overnight.kit.fields import Input, Line, Paragraph, Text
+from overnight.kit.patterns import TICKET_KEY
 from overnight_contract.repository import BranchName
 from overnight_contract.tools import Tool
 
-TicketKey = Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z][A-Za-z0-9]{0,15}-[1-9][0-9]{0,8}$")]
+TicketKey = Annotated[str, StringConstraints(to_upper=True, pattern=TICKET_KEY)]
 Dependencies = Annotated[list[TicketKey], Field(max_length=100)]
 
 
