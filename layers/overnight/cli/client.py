@@ -117,6 +117,9 @@ class Client:
             return url, token
         login = saved_login.load()
         if login and (login["url"] == url or not (url or self._home or os.environ.get("OVERNIGHT_HOME"))):
+            if token:
+                # Ignoring it would give a script all of its person's rights.
+                raise Refused("OVERNIGHT_TOKEN must be a token, and needs OVERNIGHT_URL beside it.", "unauthenticated")
             try:
                 return login["url"], saved_login.current_token()
             except saved_login.LoginFailed as error:

@@ -85,6 +85,8 @@ def login(
     redirect_uri = f"http://127.0.0.1:{port}/callback"
     # Most issuers give a refresh token only for this scope. Cognito always gives one, and refuses the scope.
     offline = "offline_access" in provider.get("scopes_supported", [])
+    # RFC 8707 names an API by a URI, and wants it in every request for a token as well.
+    resource = sign_in["audience"] if ":" in (sign_in["audience"] or "") else None
     request = without_nones(
         response_type="code",
         client_id=sign_in["client_id"],
@@ -92,14 +94,14 @@ def login(
         scope=sign_in["scopes"] + " offline_access" * offline,
         prompt="consent" if offline else None,
         audience=sign_in["audience"],
-        resource=sign_in["audience"] if ":" in (sign_in["audience"] or "") else None,
+        resource=resource,
         state=state,
         code_challenge=base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode(),
         code_challenge_method="S256",
     )
     address = str(httpx2.URL(provider["authorization_endpoint"]).copy_merge_params(request))
     code = _await_callback(port, state, address, browser)["code"]
-    begun = {"url": url, "token_endpoint": provider["token_endpoint"], **sign_in}
+    begun = sign_in | {"url": url, "token_endpoint": provider["token_endpoint"], "resource": resource}
     try:
         saved = saved_login.redeem(
             begun, grant_type="authorization_code", code=code, code_verifier=verifier, redirect_uri=redirect_uri

@@ -49,7 +49,7 @@ def redeem(login: dict[str, Any], **grant: str) -> dict[str, Any]:
     """Trade a code or a refresh token for tokens, and save them."""
     endpoint = login["token_endpoint"]
     try:
-        form = {"client_id": login["client_id"], **grant}
+        form = {name: login[name] for name in ("client_id", "resource") if login.get(name)} | grant
         reply = httpx2.post(endpoint, data=form, timeout=30, trust_env=endpoint.startswith("https:")).json()
         if "error" in reply:
             raise LoginFailed(f"The issuer refused: {reply.get('error_description') or reply['error']}.")
