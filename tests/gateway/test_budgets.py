@@ -7,6 +7,7 @@ import pytest
 
 from overnight.core.budgets import ledger
 from overnight.core.budgets.models import Charge, Usage
+from overnight.core.identity.run_tokens import Audience
 from overnight_contract.protocol import REFUSAL_HEADER
 from tests.gateway.provider import COST, MODEL, USAGE, end, request, start, stream, text, whole
 from tests.support.waiting import until
@@ -120,7 +121,7 @@ def test_a_budget_lasts_across_a_tickets_runs_and_is_its_own(gateway, world):
 def test_abandoned_reservations_settle_once_and_late_usage_corrects_them(gateway, world):
     gateway.begin()
     reserve = ledger.Reserve(model=MODEL, bound=Charge(cost_usd=Decimal("0.25"), tokens=20_000))
-    abandoned = [world.plane.for_token(gateway.token)(ledger.reserve, reserve) for _ in range(5)]
+    abandoned = [world.plane.for_token(gateway.token, Audience.GATEWAY)(ledger.reserve, reserve) for _ in range(5)]
     world.pass_time(minutes=15)
     assert gateway.money() == ("0.00", "0.00", "1.25")
     for _ in range(3):

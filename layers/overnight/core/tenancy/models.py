@@ -34,7 +34,7 @@ class MergeMode(StrEnum):
 class Limits(Input):
     """Money, tokens and attempts count for a whole ticket; time and steps, for each run."""
 
-    max_usd: UsdLimit = Decimal(20)
+    max_usd: UsdLimit = Decimal("20.00")
     max_tokens: TokenLimit | None = None
     max_wall_clock_s: WallClockLimit = 3600
     max_steps: StepLimit = 300
