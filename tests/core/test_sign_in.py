@@ -10,6 +10,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from overnight.core.identity import people
+from overnight.core.identity.oidc import Identity
 from tests.support.oidc import API, CLIENT, OTHER_CLIENT, OidcServer, claims_of
 from tests.support.waiting import until
 from tests.support.world import Caller, World
@@ -224,6 +226,20 @@ def test_an_unverified_address_carries_no_role(deploy, issuer, verified):
     issuer.account("eve", email="root@example.com", email_verified=verified)
     eve = me(world, issuer.token("eve"))
     assert (eve["name"], eve["roles"], eve["claims"].get("email")) == ("eve", [], None)
+
+
+def test_an_address_that_was_changed_to_an_unverified_one_loses_its_role(deploy, issuer):
+    world = deploy(platform_admins=["email=ada@example.com"])
+    assert me(world, issuer.token("ada"))["roles"] != []
+    issuer.account("ada", email="other@example.com", email_verified=False)
+    assert me(world, issuer.token("ada"))["roles"] == []
+
+
+def test_of_two_tokens_from_one_second_neither_brings_back_a_group(world):
+    with world.services.database.transaction() as tx:
+        for groups in (["a", "b"], ["a"], ["a", "b"]):
+            people.remember(tx, Identity("https://issuer.example.com", "ada", {"groups": groups}, world.now))
+    assert world.sql("select claims from person where subject = 'ada'") == [{"claims": {"groups": ["a"]}}]
 
 
 def test_a_disabled_person_is_refused_and_their_api_tokens_end_for_good(world, issuer):

@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import suppress
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -140,14 +141,24 @@ def test_ctrl_c_leaves_no_process_behind_and_keeps_the_sessions_work(team, repos
     assert repository.read("log") == "session\nsession"
 
 
-def test_a_steward_that_dies_is_replaced(team, repository, holds):
+def is_steward(pid, home):
+    return b"overnight_host\0run" in Path(f"/proc/{pid}/cmdline").read_bytes()
+
+
+def is_postgres(pid, home):
+    return any(file.read_text().split()[0] == str(pid) for file in home.glob("postgres/*/postmaster.pid"))
+
+
+@pytest.mark.parametrize("is_victim", [is_steward, is_postgres])
+def test_a_part_that_dies_is_started_again(team, repository, holds, is_victim):
     team.project(repository.path)
     holds.set("implement")
     key = team.ticket("Carry on", [bash(holds.wait_in_sandbox("implement")), bash("touch x"), report("done", "Done.")])
     until(asked(team, "implement", 0))
     for pid, _ in descendants(team.server.process.pid):
-        with suppress(FileNotFoundError), open(f"/proc/{pid}/cmdline") as command:
-            if "overnight_host\0run" in command.read():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if is_victim(pid, team.server.home):
                 os.kill(pid, signal.SIGKILL)
+    until(lambda: sum(turn.step == 0 for turn in team.model.turns) == 2)
     holds.release("implement")
     assert story(team.merged(key))[:2] == ["implement host_lost", "implement succeeded"]

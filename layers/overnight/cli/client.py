@@ -112,14 +112,14 @@ class Client:
         if self._address:
             return self._address
         url = "" if self._home else os.environ.get("OVERNIGHT_URL", "").rstrip("/")
-        token = os.environ.get("OVERNIGHT_TOKEN", "").strip()
-        if url and token and token.isascii() and token.isprintable():
+        token = "" if self._home else os.environ.get("OVERNIGHT_TOKEN", "").strip()
+        if token:
+            # Ignoring it would give a script all the rights of its person, or of the local admin.
+            if not (url and token.isascii() and token.isprintable()):
+                raise Refused("OVERNIGHT_TOKEN must be a token, and needs OVERNIGHT_URL beside it.", "unauthenticated")
             return url, token
         login = saved_login.load()
         if login and (login["url"] == url or not (url or self._home or os.environ.get("OVERNIGHT_HOME"))):
-            if token:
-                # Ignoring it would give a script all of its person's rights.
-                raise Refused("OVERNIGHT_TOKEN must be a token, and needs OVERNIGHT_URL beside it.", "unauthenticated")
             try:
                 return login["url"], saved_login.current_token()
             except saved_login.LoginFailed as error:

@@ -72,6 +72,7 @@ def demo(
             )
             with suppress(KeyboardInterrupt):
                 keep_running(stack)
+                raise Refused("The demo's database has died.")
 
 
 def _best_posture() -> Posture:

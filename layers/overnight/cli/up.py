@@ -1,4 +1,6 @@
+import os
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -75,6 +77,9 @@ def up(
                 ready += f"\nYour team signs in with: overnight login {stack.team_url}"
             show({"url": stack.url, "team_url": stack.team_url, "home": str(stack.home.path)}, as_json, ready)
             keep_running(stack)
+        tell("PostgreSQL has died. Starting again.")
+        # A new process, since the state machine's threads can't be stopped.
+        os.execv(sys.executable, sys.orig_argv)
 
 
 def stop_on_signals() -> None:
@@ -105,6 +110,8 @@ def running(options: "Options") -> Iterator["Stack"]:
 
 
 def keep_running(stack: "Stack") -> None:
-    while True:
-        time.sleep(0.5)
+    """Returns only if the database has died."""
+    while not stack.has_lost_database:
+        time.sleep(1)
         stack.steward.restart_if_dead()
+    stack.steward.abandon()

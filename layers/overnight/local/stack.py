@@ -11,6 +11,8 @@ from typing import Any
 
 import psycopg
 from aws_lambda_powertools import Logger
+from psycopg import pq
+from psycopg.conninfo import make_conninfo
 
 from overnight.core.hosts import use_cases as hosts
 from overnight.core.identity import api_tokens
@@ -64,6 +66,15 @@ class Stack:
     token: str
     home: Home
     steward: StewardProcess
+    own_database_url: str | None
+
+    @property
+    def has_lost_database(self) -> bool:
+        """One that is recovering by itself still answers. One of the user's own is theirs to bring back."""
+        url = self.own_database_url
+        return (
+            url is not None and pq.PGconn.ping(make_conninfo(url, connect_timeout=60).encode()) == pq.Ping.NO_RESPONSE
+        )
 
 
 @contextmanager
@@ -136,7 +147,7 @@ def _start(started: ExitStack, options: Options, progress: programs.Progress) ->
     started.callback(steward.stop)
     steward.start()
     home.announce(url, admin_token)
-    return Stack(url, team_url, admin_token, home, steward)
+    return Stack(url, team_url, admin_token, home, steward, None if options.database_url else database_url)
 
 
 def _services(home: Home, engine: LocalEngine, database_url: str, sign_in: Mapping[str, Any]) -> Services:

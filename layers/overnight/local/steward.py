@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from overnight.local.errors import StartupError
@@ -46,6 +47,13 @@ class StewardProcess:
             log.error("The steward exited with %s, and is being started again", self._process.returncode)
             self.stop()
             self.start()
+
+    def abandon(self) -> None:
+        """Make it stop at once, as if this process had died. With no database it could save nothing."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(TIME_TO_PARK_S)
 
     def stop(self) -> None:
         if self._process is None:

@@ -37,12 +37,14 @@ _PROTOCOL_CLAIMS = [
     "token_use",
 ]
 
+Claims = dict[str, list[str]]
+
 
 @dataclass(frozen=True)
 class Identity:
     issuer: str
     subject: str
-    claims: dict[str, list[str]]
+    claims: Claims
     issued_at: datetime
 
 
@@ -90,19 +92,20 @@ class Issuer:
         if audience not in _values(payload.get("client_id" if is_cognitos else "aud")):
             raise Unauthenticated(f"That token is not meant for {audience}.")
 
-    def _claims(self, payload: dict[str, Any]) -> dict[str, list[str]]:
+    def _claims(self, payload: dict[str, Any]) -> Claims:
         groups_claim = self._settings.oidc_groups_claim or ("cognito:groups" if "token_use" in payload else "groups")
         claims = {name: _values(value) for name, value in payload.items() if name not in _PROTOCOL_CLAIMS}
         # Where anyone can type any address, one that isn't verified must not carry a role. Cognito says so as text.
         verified = payload.get("email_verified") in (True, "true")
-        claims["email"] = [address.lower() for address in claims.get("email", []) if verified]
+        if "email" in claims:
+            claims["email"] = [address.lower() for address in claims["email"] if verified]
         groups: Any = payload.get(groups_claim)
         if groups is None:
             groups = payload
             for part in groups_claim.split("."):
                 groups = groups.get(part) if isinstance(groups, dict) else None
         claims["groups"] = _values(groups)
-        return {name: values for name, values in claims.items() if values and name == plain(name)}
+        return {name: values for name, values in claims.items() if name == plain(name)}
 
     def _key(self, key_id: str | None) -> jwt.PyJWK:
         def find() -> jwt.PyJWK | None:

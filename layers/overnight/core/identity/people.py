@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from overnight.core.access.actors import Actor, Person, System
 from overnight.core.access.invoker import use_case
 from overnight.core.access.permissions import GRANTS, Permission, Role
-from overnight.core.identity.oidc import Identity
+from overnight.core.identity.oidc import Claims, Identity
 from overnight.core.tenancy.models import DEFAULT_ORGANIZATION, Organization
 from overnight.kit import events
 from overnight.kit.database import Tx, as_json
@@ -59,17 +59,14 @@ class Disabling(Input):
 def remember(tx: Tx, identity: Identity) -> UUID:
     """Keep the claims of the newest token seen. API tokens get their roles from these."""
     params = {"issuer": identity.issuer, "subject": identity.subject, "issued_at": identity.issued_at}
-    known = tx.rows("select * from person where issuer = %(issuer)s and subject = %(subject)s", **params)
-    # Access tokens often leave the address out.
-    claims = {
-        name: values for row in known for name, values in row["claims"].items() if name == "email"
-    } | identity.claims
-    for row in known:
-        if row["claims_issued_at"] > identity.issued_at or (row["claims_issued_at"], row["claims"]) == (
-            identity.issued_at,
-            claims,
-        ):
-            return UUID(str(row["id"]))
+    tx.lock(f"person/{identity.issuer}/{identity.subject}")
+    known = next(
+        iter(tx.rows("select * from person where issuer = %(issuer)s and subject = %(subject)s", **params)), None
+    )
+    claims = _updated_claims(known["claims"], known["claims_issued_at"], identity) if known else identity.claims
+    claims = {name: values for name, values in claims.items() if values}
+    if known and claims == known["claims"] and identity.issued_at <= known["claims_issued_at"]:
+        return UUID(str(known["id"]))
     person_id: UUID = tx.value(
         """
         insert into person (issuer, subject, name, claims, claims_issued_at, created_at)
@@ -81,12 +78,23 @@ def remember(tx: Tx, identity: Identity) -> UUID:
         claims=as_json(claims),
         **params,
     )
-    if not known or known[0]["claims"] != claims:
-        changed = {name: claims.get(name) for name in ("sub", "email", "groups")}
+    if not known or known["claims"] != claims:
+        shown = {name: claims.get(name) for name in ("sub", "email", "groups")}
         events.record(
-            tx, System(organization_id=None), "person.updated" if known else "person.added", person_id, **changed
+            tx, System(organization_id=None), "person.updated" if known else "person.added", person_id, **shown
         )
     return person_id
+
+
+def _updated_claims(stored: Claims, stored_at: datetime, identity: Identity) -> Claims:
+    if identity.issued_at < stored_at:
+        return stored
+    # Access tokens often say nothing of the address. One that isn't verified comes as an empty list.
+    claims = {"email": stored.get("email", [])} | identity.claims
+    if identity.issued_at > stored_at:
+        return claims
+    # Of two tokens from one second either may be the newer, so only what both say counts.
+    return {name: [value for value in values if value in claims.get(name, [])] for name, values in stored.items()}
 
 
 def roles_of(tx: Tx, person: PersonRecord, admins: Sequence[str]) -> list[HeldRole]:
