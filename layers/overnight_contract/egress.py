@@ -30,3 +30,9 @@ def is_allowed(patterns: Iterable[str], host: str, port: int) -> bool:
         if named and (not only_port or int(only_port) == port):
             return True
     return False
+
+
+def covers(patterns: Iterable[str], pattern: str) -> bool:
+    """Whether the patterns allow all that one other does. No pattern names port -1, which so stands for any."""
+    host, _, port = pattern.partition(":")
+    return is_allowed(patterns, host, int(port or -1))

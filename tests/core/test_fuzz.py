@@ -32,6 +32,7 @@ def test_no_request_is_answered_with_a_server_error(world, tmp_path, caller, rou
     world.project()
     world.ticket()
     (tmp_path / "schemathesis.toml").write_text(CONFIG.format(run_id=world.claim().lease["run_id"]))
+    before = len(world.sql("select from event"))
     with listen(0) as listener, serving(create_front(world.functions), listener) as url:
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/api/v1/openapi.json", f"--url={url}"]
         command += [
@@ -49,5 +50,5 @@ def test_no_request_is_answered_with_a_server_error(world, tmp_path, caller, rou
         command += ["--suppress-health-check=all"]
         done = subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-8_000:] + done.stderr
-    assert len(world.sql("select from event")) > 10 or caller == "host"
+    assert len(world.sql("select from event")) > before, "no request got as far as changing anything"
     assert " generated, " in done.stdout

@@ -1,5 +1,7 @@
 """API tokens, approvers, run tokens, hosts and credentials."""
 
+from datetime import timedelta
+
 import jwt
 import pytest
 
@@ -155,3 +157,68 @@ def test_a_credential_that_is_moved_to_another_scope_or_address_does_not_open(wo
     world.sql(f"update credential set {edit} returning id", id=project["id"])
     with pytest.raises(Undecryptable):
         key_of(world, project)
+
+
+def test_only_an_approver_can_lower_a_tickets_risk_from_high(world):
+    world.project()
+    world.admin.post("/tickets", project="PAY", spec={"objective": "x", "risk_class": "high"}, ready=False)
+    with pytest.raises(ApiError, match="Only an approver"):
+        world.person(Role.ENGINEER).patch("/tickets/PAY-1", version=1, spec={"objective": "x"})
+    assert (
+        world.person(Role.APPROVER).patch("/tickets/PAY-1", version=1, spec={"objective": "x"})["spec"]["risk_class"]
+        == "low"
+    )
+
+
+def test_a_run_token_stops_with_its_lease_even_before_anything_has_noticed(world):
+    world.project()
+    world.ticket()
+    run = world.claim()
+    world.now += timedelta(seconds=120)
+    assert run.session.rpc("tools/list").status_code == 503
+    world.host.post("/host/heartbeat", leases=[run.lease])
+    assert run.session.rpc("tools/list").status_code == 200
+
+
+def test_a_token_can_revoke_only_itself(world):
+    weak, strong = (world.admin.post("/me/tokens", name=role, role=role) for role in ("viewer", "approver"))
+    with pytest.raises(ApiError, match="only itself"):
+        Caller(world, weak["token"]).call("DELETE", f"/me/tokens/{strong['id']}")
+    assert Caller(world, weak["token"]).call("DELETE", f"/me/tokens/{weak['id']}")["name"] == "viewer"
+
+
+@pytest.mark.parametrize("base_url", ["https://x.example/?a=1", "https://x.example/a/../b", "https://-x.example"])
+def test_a_credentials_address_must_be_one(world, base_url):
+    with pytest.raises(ApiError, match="invalid"):
+        world.admin.post("/credentials", kind="git", secret="s", base_url=base_url)
+
+
+def test_each_decision_of_a_persons_is_in_the_audit_under_their_name(world):
+    world.project(merge="review")
+    world.project("GONE")
+    ada = world.person(Role.PLATFORM_ADMIN, name="ada")
+    key = world.ticket()
+    run = world.claim()
+    run.tool("raise_question", question="Which?")
+    run.finish()
+    ada.post("/inbox/1/answer", text="This one.")
+    world.settle()
+    world.claim().finish(failure="host_error", commit=None)
+    ada.post(f"/tickets/{key}/retry")
+    for verdict, body in (("reject", {"reason": "No."}), ("approve", {})):
+        world.settle()
+        world.succeed("implement", "check", "review")
+        ada.post(f"/tickets/{key}/{verdict}", **body)
+    ada.patch(f"/tickets/{world.ticket(depends_on=[key])}", version=1, depends_on=[])
+    ada.call("DELETE", "/projects/GONE")
+    ada.call(
+        "DELETE", f"/platform/bindings/{ada.post('/platform/bindings', claim='sub', value='x', role='viewer')['id']}"
+    )
+    ada.call("DELETE", f"/me/tokens/{ada.token_id}")
+
+    events = {row["type"]: row["data"] for row in world.sql("select * from event where actor_id = %(id)s", id=ada.id)}
+    assert set(events) == {
+        *("token.issued", "request.answered", "ticket.moved", "ticket.retried", "ticket.rejected", "ticket.approved"),
+        *("ticket.updated", "ticket.linked", "project.deleted", "binding.added", "binding.removed", "token.revoked"),
+    }
+    assert events["ticket.approved"] == {"commit": world.show(key)["head"]}

@@ -7,6 +7,7 @@ from uuid import uuid4
 import pytest
 
 from overnight.core.access.permissions import Role
+from overnight.core.audit.export import EXPORTED
 from overnight.core.mcp import TOOLS
 from overnight_contract.protocol import PROTOCOL_VERSION
 from tests.support.world import REPO, Caller, sha
@@ -240,6 +241,10 @@ def test_a_look_alike_organization_sees_and_changes_only_its_own(scene):
         assert not response.is_success or not any(text in response.text for text in private), route
         scene.rival.post("/organization/restore")
         scene.rival.post("/projects/PAY/restore")
+    for part in range(len(EXPORTED) + 1):
+        page = scene.rival.request("GET", "/api/v1/organization/export", params={"cursor": f"{part}.0"})
+        assert page.is_success
+        assert not any(text in page.text for text in private)
     assert scene.events(ours) == before
 
 

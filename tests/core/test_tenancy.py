@@ -72,12 +72,48 @@ def test_renaming_a_project_renames_its_tickets_and_the_old_keys_still_work(worl
         world.project("PAY")
 
 
-def test_a_renamed_organization_keeps_its_people_who_need_not_name_it(world):
+def test_a_renamed_organization_keeps_its_old_name_from_others(world):
     viewer = world.person(Role.VIEWER)
+    world.admin.post("/organizations", slug="rival")
     world.admin.patch("/organization", version=1, slug="acme")
-    assert Caller(world, viewer.token, None).get("/organization")["slug"] == "acme"
-    with pytest.raises(ApiError, match="not_found"):
-        viewer.get("/organization")
+    assert viewer.get("/organization")["slug"] == "acme"
+    for slug in ("default", "acme"):
+        with pytest.raises(ApiError, match="already_exists"):
+            world.person(Role.ORGANIZATION_ADMIN, "rival", name=slug).patch("/organization", version=1, slug=slug)
+
+
+def test_giving_someone_a_role_does_not_draw_their_commands_to_your_organization(world):
+    world.admin.post("/organizations", slug="rival")
+    operator = Caller(world, world.person(Role.PLATFORM_ADMIN, name="operator").token, None)
+    world.person(Role.ORGANIZATION_ADMIN, "rival").post("/bindings", claim="sub", value="operator", role="viewer")
+    assert operator.get("/organization")["slug"] == "default"
+
+
+def test_a_projects_own_admin_can_choose_neither_its_repository_nor_its_pool(world):
+    world.project()
+    own = world.person(Role.ORGANIZATION_ADMIN, project="PAY")
+    for changes in ({"repo": "https://elsewhere.example/a.git"}, {"pool": "gpu"}):
+        with pytest.raises(ApiError, match="forbidden"):
+            own.patch("/projects/PAY", version=1, **changes)
+    world.admin.patch("/projects/PAY", version=1, pool="gpu")
+    world.ticket()
+    assert (len(world.queues.messages["gpu"]), world.claim()) == (1, None)
+
+    own.post("/credentials", kind="git", secret="s", project="PAY")
+    assert until(lambda: own.get("/audit", project="PAY", type="credential")["items"])[0]["actor_id"] == own.id
+    assert "credential" not in str(own.get("/events"))
+
+
+def test_a_narrower_host_pattern_is_a_tightening(world):
+    change(world, "/organization", allowed_hosts=["*.example.com", "db.example.org:5432"])
+    world.project(allowed_hosts=["a.example.com:443", "*.b.example.com"])
+    with pytest.raises(ApiError, match="can only tighten"):
+        change(world, "/projects/PAY", allowed_hosts=["db.example.org"])
+
+
+def test_an_export_is_recorded_whichever_page_it_starts_at(world):
+    world.admin.request("GET", "/api/v1/organization/export", params={"cursor": "3.0"})
+    assert len(world.sql("select from event where type = 'organization.exported'")) == 1
 
 
 @pytest.mark.parametrize(
@@ -193,5 +229,5 @@ def test_an_export_has_all_of_one_organization_and_no_secret(world, monkeypatch)
         "check 1",
     ]
     assert exported("event")[-1]["type"] == "organization.exported"
-    for private in ("THEIRS", "ciphertext", PROVIDER_KEY, *world.engine.waiting):
+    for private in ("THEIRS", "private_hosts", "ciphertext", PROVIDER_KEY, *world.engine.waiting):
         assert private not in text

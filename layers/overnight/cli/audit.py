@@ -1,4 +1,5 @@
 import json
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -19,7 +20,8 @@ def _moment(text: str | None, option: str) -> str | None:
     try:
         return datetime.fromisoformat(text).astimezone().isoformat()
     except ValueError:
-        return (datetime.now(UTC) - timedelta(seconds=seconds(text, option, require_unit=True) or 0)).isoformat()
+        ago_s = min(seconds(text, option, require_unit=True) or 0, time.time())
+        return (datetime.now(UTC) - timedelta(seconds=ago_s)).isoformat()
 
 
 def audit(

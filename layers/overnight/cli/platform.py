@@ -89,7 +89,7 @@ def enable(name: Name, as_json: AsJson = False) -> None:
 def create(
     name: str, pool: Annotated[str, typer.Option(help="For good.")] = "default", as_json: AsJson = False
 ) -> None:
-    """Print a token for OVERNIGHT_HOST_TOKEN. For a host that has one, this replaces it."""
+    """Print a token for OVERNIGHT_HOST_TOKEN."""
     host = Client().post("/platform/hosts", name=name, pool=pool)
     show(host, as_json, host["token"])
 

@@ -110,13 +110,16 @@ def update(
     settings: Json,
     key: Key,
     repo: Annotated[str | None, typer.Option(metavar="URL", help=_REPO_HELP)] = None,
+    pool: Annotated[str | None, typer.Option(help="Where its runs go. For platform admins.")] = None,
     rename: Annotated[str | None, typer.Option(metavar="KEY", help="Its tickets' old keys still work.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Change what is given. A repeatable option replaces its whole list, and '' empties it."""
     client, path = Client(), f"/projects/{segment(key)}"
     version = client.get(path)["version"]
-    project = client.patch(path, version=version, key=rename, repo=repo and _address(repo), settings=settings)
+    project = client.patch(
+        path, version=version, key=rename, pool=pool, repo=repo and _address(repo), settings=settings
+    )
     if repo or settings.get("base_branch"):
         try:
             project = _reach(client, project)

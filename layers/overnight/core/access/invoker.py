@@ -89,7 +89,10 @@ def _authorize(tx: Tx, actor: Actor, case: UseCase[In, Out], data: In) -> None:
             tx.enter(actor.organization_id)
         return
     if actor.organization_id is None:
-        raise NotFound(f"You have no organization named {actor.organization}.")
+        raise NotFound(
+            f"You have no organization named {actor.organization}. `overnight whoami` lists yours; choose one with"
+            " OVERNIGHT_ORGANIZATION."
+        )
     tx.enter(actor.organization_id)
     if not actor.may(Permission.READ):
         tx.show_only(actor.project_permissions)

@@ -75,7 +75,13 @@ def _read_part(tx: Tx, actor: Actor, query: PageQuery) -> Part:
     """Each table is a part, and transcripts are the last."""
     index, after = query.position(0, 0)
     organization_id = tx.value("select current_organization()")
-    if query.cursor is None:
+    # Whichever page is asked for: a cursor is easily made up.
+    if query.cursor is None or not tx.value(
+        "select true from event where subject_id = %(id)s and type = 'organization.exported'"
+        " and actor_id = %(actor_id)s and at > %(now)s - interval '10 minutes' limit 1",
+        id=organization_id,
+        actor_id=actor.id,
+    ):
         events.record(tx, actor, "organization.exported", organization_id)
     if index < len(EXPORTED):
         # Numbers become text where they are money, so that no reader rounds them.
@@ -83,7 +89,7 @@ def _read_part(tx: Tx, actor: Actor, query: PageQuery) -> Part:
             select seq as position, jsonb_build_object('type', %(table)s::text, 'data', (
                 select jsonb_object_agg(
                     key, case when key like '%%\\_usd' then to_jsonb(value #>> '{{}}') else value end)
-                from jsonb_each(to_jsonb(exported) - %(hidden)s::text[])
+                from jsonb_each((to_jsonb(exported) - %(hidden)s::text[]) #- '{{work,source,private_hosts}}')
             ))::text as text
             from {EXPORTED[index]} exported where seq > %(after)s order by seq limit {_ROWS}
         """

@@ -81,14 +81,16 @@ class NewCredential(Input):
                 raise ValueError("an API key is one word of ASCII characters")
         elif self.form == Form.TOKEN and not (secret and secret.isprintable()):
             raise ValueError("a git secret is a one-line token or password, or an ssh private key")
+        if self.form == Form.SSH_KEY and not secret.isascii():
+            raise ValueError("an ssh private key is ASCII text")
         if self.base_url:
             self._check_base_url(self.base_url)
         return self
 
     def _check_base_url(self, url: str) -> None:
-        parts = urlsplit(url)
+        parts, address = urlsplit(url), Repository.parse(url)
         if self.form == Form.SSH_KEY:
-            if Repository.parse(url).transport == "local":
+            if address.transport == "local":
                 raise ValueError("base_url must name a host, such as ssh://github.com/example")
         elif parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or "@" in parts.netloc:
             raise ValueError("base_url must be an http or https address with no user, such as https://example.com")

@@ -79,7 +79,10 @@ def gather(situation: Situation) -> TicketContext:
         checks=required_checks(situation.project, ticket),
         write_paths=spec.write_paths,
         denied_paths=[*situation.project.settings.all_denied_paths, *spec.denied_paths],
-        depends_on=[f"{blocker.key}: {blocker.title}" for blocker in dependencies.blockers(tx, ticket.id)],
+        depends_on=[
+            f"{blocker.key}: {blocker.title}" if blocker.project_id == ticket.project_id else blocker.key
+            for blocker in dependencies.blockers(tx, ticket.id)
+        ],
         earlier_runs=[_recall(run, in_full=run is earlier[-1]) for run in earlier],
         answers=[
             Answer(asked=shorten(request.text, 1_000), answer=request.answer or "")

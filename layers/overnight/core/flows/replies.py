@@ -18,6 +18,7 @@ from overnight.core.tenancy.models import TokenLimit
 from overnight.core.tenancy.store import project_by_id
 from overnight.core.tracker import store as tracker
 from overnight.core.tracker.models import TicketRecord, TicketRef, TicketState
+from overnight.kit import events
 from overnight.kit.database import Tx
 from overnight.kit.errors import Conflict, Forbidden
 from overnight.kit.fields import Input, Nothing, Paragraph, UsdLimit
@@ -130,6 +131,7 @@ def _judge(tx: Tx, actor: Actor, key: str, *, passed: bool) -> tuple[Situation, 
         raise Forbidden(f"You wrote {ticket.key}, so someone else must approve it.", code="own_ticket")
     evidence = Evidence(kind=EvidenceKind.APPROVAL, passed=passed, commit=request.commit, given_by=str(actor))
     merging.add_evidence(tx, situation.flow.id, evidence)
+    events.record(tx, actor, "ticket.approved" if passed else "ticket.rejected", ticket.id, commit=request.commit)
     return waiting
 
 

@@ -32,7 +32,7 @@ def create_ticket(tx: Tx, actor: Actor, data: NewTicket) -> Ticket:
     if ticket is None:
         blockers = [tracker.by_key(tx, key) for key in data.depends_on]
         ticket = tracker.insert(tx, actor, project, data)
-        dependencies.replace(tx, ticket, blockers)
+        dependencies.replace(tx, actor, ticket, blockers)
         outbox.add(tx, tracker.ScheduleNeeded())
     return view(tx, ticket.id)
 
@@ -51,7 +51,7 @@ def update_ticket(tx: Tx, actor: Actor, data: TicketUpdate) -> Ticket:
         )
     tracker.revise(tx, actor, ticket, title=changes.title or ticket.title, spec=changes.spec or ticket.spec)
     if changes.depends_on is not None:
-        dependencies.replace(tx, ticket, [tracker.by_key(tx, key) for key in changes.depends_on])
+        dependencies.replace(tx, actor, ticket, [tracker.by_key(tx, key) for key in changes.depends_on])
         dependencies.refuse_cycles(tx, [ticket])
         outbox.add(tx, tracker.ScheduleNeeded())
     return view(tx, ticket.id)
@@ -81,5 +81,8 @@ def list_tickets(tx: Tx, actor: Actor, query: TicketQuery) -> Page[Ticket]:
 
 @use_case(Permission.READ, on=any_project)
 def list_events(tx: Tx, actor: Actor, query: EventQuery) -> events.EventPage:
-    condition = "project_id is not null and is_visible(project_id) and (%(id)s::uuid is null or subject_id = %(id)s)"
+    condition = (
+        "project_id is not null and is_visible(project_id) and type !~ '^(credential|binding)'"
+        " and (%(id)s::uuid is null or subject_id = %(id)s)"
+    )
     return events.tail(tx, query, condition, id=tracker.by_key(tx, query.ticket).id if query.ticket else None)

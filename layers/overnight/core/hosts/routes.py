@@ -25,7 +25,7 @@ class EnrolledHost(use_cases.HostRecord):
 
 @router.post("/hosts", status_code=201)
 def enrol_host(data: NewHost, invoke: Invoke, outside: Outside) -> EnrolledHost:
-    """Give a host an identity in one pool. For a name that has one, this replaces its token."""
+    """Give a host an identity in one pool."""
     invoke, deployed = invoke.without_key(), pools.Deployed(pools=list(outside.settings.pool_queue_urls))
     invoke(pools.list_pools, deployed)  # only an admin may learn which pools there are
     deployed.require(data.pool)

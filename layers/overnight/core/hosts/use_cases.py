@@ -60,6 +60,10 @@ enrol_local_host = use_case(Permission.DRIVE)(enrol)
 @use_case(Permission.ADMINISTER_PLATFORM)
 def enrol_host(tx: Tx, actor: Actor, data: Enrolment) -> HostRecord:
     _refuse_local(data.name)
+    if tx.value(
+        "select token_hash is not null from host where name = %(name)s and pool = %(pool)s", **data.model_dump()
+    ):
+        raise Conflict(f"{data.name} has a token. Revoke it first, which also ends its runs.", code="already_exists")
     return enrol(tx, actor, data)
 
 

@@ -105,6 +105,8 @@ def revoke_token(tx: Tx, actor: Person, ref: TokenRef) -> ApiToken:
     token = tx.first(ApiToken, query, id=ref.id, person_id=actor.id)
     if token is None:
         raise NotFound(f"You have no token {ref.id}.")
+    if not actor.may_issue_tokens and token.name != actor.via:
+        raise Forbidden("An API token can revoke only itself. Sign in with `overnight login`.")
     if token.expires_at is None:
         raise Conflict("To replace the local admin's token, delete admin.token from the home and restart.")
     events.record(tx, actor, "token.revoked", token.id, name=token.name)

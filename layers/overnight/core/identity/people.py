@@ -133,9 +133,10 @@ def as_actor(
     if person.disabled:
         raise Unauthenticated(f"{person.name} has been disabled. Ask a platform admin.", code="disabled")
     roles = roles_of(tx, person, admins)
-    own = {held.organization for held in roles if held.organization}
-    slug = organization or (own.pop() if len(own) == 1 else DEFAULT_ORGANIZATION)
-    found = tx.first(Organization, "select * from organization where slug = %(slug)s", slug=slug)
+    # Never inferred from roles: any organization's admin can give anyone a role, and so could draw their commands.
+    slug = organization or DEFAULT_ORGANIZATION
+    query = "select * from organization where slug = %(slug)s or %(slug)s = any(former_slugs)"
+    found = tx.first(Organization, query, slug=slug)
 
     by_project: dict[UUID | None, frozenset[Permission]] = defaultdict(frozenset)
     for held in roles:

@@ -103,7 +103,7 @@ def _bring_up_to_date(
         note = f"differs from {ticket.key}, which is {ticket.state} and was left as it is"
         applied.warnings.append(str(task.problem("spec", note)))
         return
-    dependencies.replace(tx, ticket, blockers)
+    dependencies.replace(tx, actor, ticket, blockers)
     if ticket.key not in applied.created:
         tracker.revise(tx, actor, ticket, title=title, spec=task.spec)
         applied.updated.append(ticket.key)

@@ -58,6 +58,7 @@ create table organization (
     id uuid primary key default gen_random_uuid(),
     seq bigint generated always as identity,
     slug text not null unique,
+    former_slugs text[] not null default '{}',  -- still lead here, so that no other can take what people type
     settings jsonb not null default '{}',
     archived boolean not null default false,
     version integer not null default 1,
@@ -65,6 +66,11 @@ create table organization (
 );
 call wall_by_organization('organization', 'id');
 insert into organization (slug, created_at) values ('default', now());
+
+-- Looks across organizations, and says only yes or no.
+create function slug_is_taken(name text) returns boolean language sql stable security definer
+    return exists (select from organization where (slug = name or name = any(former_slugs))
+                   and id is distinct from current_organization());
 
 create table project (
     id uuid primary key default gen_random_uuid(),
@@ -256,7 +262,8 @@ create function place_event() returns trigger language plpgsql as $$
 declare about ticket;
 begin
     select * into about from ticket where id = new.subject_id;
-    new.project_id := coalesce(about.project_id, (select id from project where id = new.subject_id));
+    new.project_id := coalesce(about.project_id, (select id from project where id = new.subject_id),
+        (select id from project where organization_id = new.organization_id and key = new.data ->> 'project'));
     if new.actor not like 'person:%' then
         new.on_behalf_of := about.author;
     end if;

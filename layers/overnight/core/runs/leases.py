@@ -9,7 +9,7 @@ from overnight.core.runs import store
 from overnight.core.runs.models import RunRecord, RunStatus
 from overnight.core.runs.verdict import Verdict
 from overnight.kit.database import Tx
-from overnight.kit.errors import Conflict, Forbidden
+from overnight.kit.errors import Conflict, Forbidden, Unavailable
 from overnight_contract.protocol import Failure, Lease
 
 LEASE = timedelta(seconds=60)
@@ -74,12 +74,18 @@ def lapse_outside_flows(tx: Tx, actor: Actor) -> None:
 
 def authenticate(tx: Tx, token: str, audience: run_tokens.Audience) -> Session:
     claims = run_tokens.verify(tx, token, audience)
-    if not tx.value(
-        "select true from run where id = %(run_id)s and fence = %(fence)s and status = 'running'"
+    lease_ends = tx.value(
+        "select lease_expires_at + case when in_grace then '0' else %(grace)s::interval end from run"
+        " where id = %(run_id)s and fence = %(fence)s and status = 'running'"
         " and ticket_id = %(ticket_id)s and %(expires_at)s > %(now)s",
+        grace=LEASE,
         **claims.model_dump(exclude={"capabilities"}),
-    ):
+    )
+    if lease_ends is None:
         raise RunEnded("This token's run has ended.")
+    if lease_ends <= tx.now:
+        # Not final: after an outage of the control plane, the host's next heartbeat renews the lease.
+        raise Unavailable("This run's host has stopped sending heartbeats.", code="lease_lapsed")
     return Session(
         id=claims.run_id,
         permissions=frozenset(claims.capabilities) & run_tokens.CAPABILITIES,

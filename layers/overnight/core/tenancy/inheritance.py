@@ -5,6 +5,7 @@ from typing import Any
 
 from overnight.core.tenancy.models import LimitsLayer, MergeMode, ProjectSettings, SettingsLayer
 from overnight.kit.errors import Problem
+from overnight_contract.egress import covers
 
 Flat = dict[str, Any]
 _LIMITS = "ticket_limits."
@@ -12,7 +13,7 @@ _ADDED = ("checks", "denied_paths")
 
 # For each limit, the tighter of a higher level's value and a lower one's. For the rest, the nearest level wins.
 _TIGHTER: dict[str, Callable[[Any, Any], Any]] = {
-    "allowed_hosts": lambda above, below: [host for host in below if host in above],
+    "allowed_hosts": lambda above, below: [host for host in below if covers(above, host)],
     "merge": lambda above, below: MergeMode.REVIEW if above == MergeMode.REVIEW else below,
     "protect_ci": max,
     "separate_approver": max,

@@ -149,6 +149,7 @@ class NewProject(Input):
 class ProjectChanges(Changes):
     key: ProjectKey | None = Field(None, description="Its tickets are renamed too, and their old keys still work.")
     repo: RepositoryUrl | None = None
+    pool: Slug | None = Field(None, description="Only a platform admin chooses it.")
 
 
 class ProjectUpdate(ProjectRef):

@@ -1,5 +1,3 @@
-from psycopg.errors import UniqueViolation
-
 from overnight.core.access.actors import Actor
 from overnight.core.access.invoker import any_project, use_case
 from overnight.core.access.permissions import Permission
@@ -13,19 +11,17 @@ from overnight.kit.fields import Nothing
 from overnight.kit.paging import Page, PageQuery
 
 
-def _taken(slug: str | None) -> Conflict:
-    return Conflict(f"The name {slug} is taken.", code="already_exists")
+def _refuse_taken(tx: Tx, slug: str) -> None:
+    tx.execute("select pg_advisory_xact_lock(hashtextextended('organization slugs', 0))")
+    if tx.value("select slug_is_taken(%(slug)s)", slug=slug):
+        raise Conflict(f"The name {slug} is taken, or once was.", code="already_exists")
 
 
 @use_case(Permission.ADMINISTER_PLATFORM)
 def create_organization(tx: Tx, actor: Actor, data: NewOrganization) -> Organization:
-    organization = tx.first(
-        Organization,
-        "insert into organization (slug, created_at) values (%(slug)s, %(now)s) on conflict do nothing returning *",
-        slug=data.slug,
-    )
-    if organization is None:
-        raise _taken(data.slug)
+    _refuse_taken(tx, data.slug)
+    query = "insert into organization (slug, created_at) values (%(slug)s, %(now)s) returning *"
+    organization = tx.one(Organization, query, slug=data.slug)
     events.record(tx, actor, "organization.created", organization.id, slug=data.slug)
     return organization
 
@@ -50,17 +46,16 @@ def update_organization(tx: Tx, actor: Actor, changes: OrganizationChanges) -> O
         raise Invalid.of(problems)
     events.record(tx, actor, "organization.updated", organization.id, **changes.model_dump(exclude_unset=True))
     outbox.add(tx, store.ProjectsChanged())
-    try:
-        return tx.one(
-            Organization,
-            "update organization set slug = %(slug)s, settings = %(settings)s, version = version + 1"
-            " where id = %(id)s returning *",
-            id=organization.id,
-            slug=changes.slug or organization.slug,
-            settings=as_json(overlay(organization.settings, changes.settings)),
-        )
-    except UniqueViolation:
-        raise _taken(changes.slug) from None
+    if changes.slug:
+        _refuse_taken(tx, changes.slug)
+    return tx.one(
+        Organization,
+        "update organization set slug = %(slug)s, former_slugs = array_remove(former_slugs || slug, %(slug)s),"
+        " settings = %(settings)s, version = version + 1 where id = %(id)s returning *",
+        id=organization.id,
+        slug=changes.slug or organization.slug,
+        settings=as_json(overlay(organization.settings, changes.settings)),
+    )
 
 
 @use_case(Permission.ADMINISTER, while_archived=True)

@@ -1,7 +1,7 @@
 from psycopg.errors import ForeignKeyViolation
 
 from overnight.core.access.actors import Actor
-from overnight.core.access.invoker import any_project, use_case
+from overnight.core.access.invoker import any_project, require, use_case
 from overnight.core.access.permissions import Permission
 from overnight.core.tenancy import store
 from overnight.core.tenancy.inheritance import loosenings, overlay
@@ -48,13 +48,16 @@ def update_project(tx: Tx, actor: Actor, data: ProjectUpdate) -> Project:
     if project.version != changes.version:
         raise StaleVersion(project.key, project.version)
     _refuse_bad_choices(tx, actor, None if changes.repo == project.repo else changes.repo, changes.settings)
+    if changes.pool:
+        require(actor, Permission.ADMINISTER_PLATFORM, None)
     if changes.key:
         _refuse_taken_key(tx, changes.key, project)
     tx.execute(
         "update project set key = %(key)s, former_keys = array_remove(former_keys || key, %(key)s), repo = %(repo)s,"
-        " settings = %(settings)s, version = version + 1 where id = %(id)s",
+        " pool = %(pool)s, settings = %(settings)s, version = version + 1 where id = %(id)s",
         id=project.id,
         key=changes.key or project.key,
+        pool=changes.pool or project.pool,
         repo=changes.repo or project.repo,
         settings=as_json(overlay(project.own_settings, changes.settings)),
     )
@@ -110,6 +113,8 @@ def _refuse_bad_choices(tx: Tx, actor: Actor, repo: str | None, settings: Settin
         raise Invalid.of(problems)
     if repo is None:
         return
+    # The organization's git credentials go wherever a project points.
+    require(actor, Permission.ADMINISTER, None)
     address = Repository.parse(repo)
     # A path could be another organization's repository, or the steward's mirror of it.
     if address.transport == "local" and not actor.may(Permission.ADMINISTER_PLATFORM):

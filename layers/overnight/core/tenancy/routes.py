@@ -93,6 +93,8 @@ def get_project(key: ProjectKey, invoke: Invoke) -> Project:
 @router.patch("/projects/{key}")
 def update_project(key: ProjectKey, changes: ProjectChanges, invoke: Invoke, outside: Outside) -> Project:
     _refuse_foreign_path(outside.settings, changes.repo)
+    if changes.pool and changes.pool not in outside.settings.pool_queue_urls:
+        raise Invalid.of([Problem(field="pool", message="is not a pool of this deployment")])
     return invoke(projects.update_project, ProjectUpdate(project=key, changes=changes))
 
 

@@ -1,8 +1,10 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from uuid import UUID
 
+from overnight.core.access.actors import Actor
 from overnight.core.tracker.models import TicketRecord
+from overnight.kit import events
 from overnight.kit.database import Tx
 from overnight.kit.errors import Invalid
 
@@ -24,12 +26,13 @@ def blockers(tx: Tx, ticket_id: UUID) -> list[TicketRecord]:
     )
 
 
-def replace(tx: Tx, ticket: TicketRecord, new_blockers: Iterable[TicketRecord]) -> None:
+def replace(tx: Tx, actor: Actor, ticket: TicketRecord, new_blockers: Sequence[TicketRecord]) -> None:
     """The caller holds `lock_plan`, and calls `refuse_cycles` once all links are in place."""
     blocker_ids = list({blocker.id for blocker in new_blockers})
     if ticket.id in blocker_ids:
         raise Cycle([ticket.key, ticket.key])
-    tx.execute("delete from dependency where ticket_id = %(id)s", id=ticket.id)
+    if tx.execute("delete from dependency where ticket_id = %(id)s", id=ticket.id) or blocker_ids:
+        events.record(tx, actor, "ticket.linked", ticket.id, depends_on=[blocker.key for blocker in new_blockers])
     tx.execute(
         "insert into dependency (ticket_id, blocker_id) select %(id)s, unnest(%(blockers)s::uuid[])",
         id=ticket.id,

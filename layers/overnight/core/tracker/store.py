@@ -1,12 +1,13 @@
 from uuid import UUID, uuid4
 
 from overnight.core.access.actors import Actor
+from overnight.core.access.permissions import Permission
 from overnight.core.tenancy.models import Project
 from overnight.core.tenancy.store import project_by_id
-from overnight.core.tracker.models import NewTicket, TicketRecord, TicketRef, TicketSpec, TicketState
+from overnight.core.tracker.models import NewTicket, RiskClass, TicketRecord, TicketRef, TicketSpec, TicketState
 from overnight.kit import events, outbox
 from overnight.kit.database import Tx, as_json
-from overnight.kit.errors import NotFound
+from overnight.kit.errors import Forbidden, NotFound
 
 _TITLE_CHARS = 72
 
@@ -102,11 +103,16 @@ def insert(tx: Tx, actor: Actor, project: Project, data: NewTicket) -> TicketRec
         # No slash, and a random end: it can't collide with a branch of the team's, or of another Overnight.
         branch=f"overnight-{key}-{ticket_id.hex[:6]}",
     )
-    events.record(tx, actor, "ticket.created", ticket.id, key=key, title=ticket.title, state=ticket.state)
+    events.record(
+        tx, actor, "ticket.created", ticket.id, key=key, title=ticket.title, state=ticket.state, spec=data.spec
+    )
     return ticket
 
 
 def revise(tx: Tx, actor: Actor, ticket: TicketRecord, *, title: str, spec: TicketSpec) -> TicketRecord:
+    lowers_risk = ticket.spec.risk_class == RiskClass.HIGH and spec.risk_class != RiskClass.HIGH
+    if lowers_risk and not actor.may(Permission.APPROVE, ticket.project_id):
+        raise Forbidden(f"{ticket.key} is high risk, so it needs approval. Only an approver can lower that.")
     events.record(tx, actor, "ticket.updated", ticket.id, title=title, spec=spec)
     if (title, spec.model_dump(exclude={"limits"})) != (ticket.title, ticket.spec.model_dump(exclude={"limits"})):
         tx.execute(
