@@ -98,11 +98,11 @@ async def _clear_up_after(process: asyncio.subprocess.Process, *pipes: asyncio.R
 
 
 async def _stop(process: asyncio.subprocess.Process, patience_s: float) -> None:
+    # This often runs in a cancelled task, where asyncio.timeout raises the wrong error before Python 3.11.3.
+    exit_seen = asyncio.ensure_future(process.wait())
     try:
         for wait_s, then in ((patience_s, signal.SIGTERM), (_GRACE_S, signal.SIGKILL)):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait_s):
-                    await process.wait()
+            await asyncio.wait([exit_seen], timeout=wait_s)
             if process.returncode is None:
                 _signal(process, then)
     finally:
